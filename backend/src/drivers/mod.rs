@@ -1,0 +1,16 @@
+//! The two stores and the two queues. One test suite holds each pair to its contract.
+
+mod channels;
+mod rabbit;
+mod redis;
+mod redis_commit;
+mod sqlite;
+mod sqlite_thread;
+
+pub use self::{channels::Channels, rabbit::Rabbit, redis::Redis, sqlite::Sqlite};
+
+/// A service that has not answered by then counts as unreachable.
+const CONNECT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(4);
+
+/// The most rows or entries in one reply.
+const PAGE: usize = 2048;

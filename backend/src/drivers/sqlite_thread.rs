@@ -1,0 +1,245 @@
+//! The thread that owns the SQLite connection. It commits all waiting transactions at once, and
+//! answers those who follow a log as soon as it has appended to it.
+
+use std::{
+    collections::HashSet,
+    os::unix::fs::DirBuilderExt,
+    path::Path,
+    sync::mpsc::{Receiver, RecvTimeoutError},
+    time::{Duration, Instant},
+};
+
+use backon::{BlockingRetryable, ConstantBuilder};
+use bytes::Bytes;
+use rusqlite::{Connection, ErrorCode, OptionalExtension, config::DbConfig};
+use tokio::sync::oneshot;
+
+use super::{PAGE, Sqlite};
+use crate::{Cursor, Entry, Guard, Name, Txn, Write};
+
+const SCHEMA_VERSION: i64 = 1;
+const SCHEMA: &str = "
+    BEGIN IMMEDIATE;
+    CREATE TABLE IF NOT EXISTS rows (name TEXT, key TEXT, value BLOB, PRIMARY KEY (name, key)) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS entries (id INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT, value BLOB);
+    CREATE INDEX IF NOT EXISTS entries_by_log ON entries (name);
+    CREATE TABLE IF NOT EXISTS blobs (hash TEXT PRIMARY KEY, value BLOB);
+    PRAGMA user_version = 1;
+    COMMIT;";
+
+/// SQLite cannot signal a write by another process, so it is asked this often while anyone follows a log.
+const POLL: Duration = Duration::from_millis(25);
+
+pub type Reply<T> = oneshot::Sender<Result<T, String>>;
+
+pub enum Request {
+    Commit(Vec<Txn>, Reply<Vec<bool>>),
+    Read(Box<dyn FnOnce(&Connection) + Send>),
+    Follow(Follow),
+}
+
+pub struct Follow {
+    pub logs: Vec<(Name, Cursor)>,
+    pub until: Instant,
+    pub reply: Reply<Vec<Entry>>,
+}
+
+struct Database {
+    db: Connection,
+    syncing: bool,
+    waiting: Vec<Follow>,
+    data_version: i64,
+    polled: Instant,
+}
+
+pub fn run(folder: &Path, requests: &Receiver<Request>, opened: Reply<()>) {
+    let db = match open(folder) {
+        Ok(db) => db,
+        Err(error) => return drop(opened.send(Err(error.to_string()))),
+    };
+    _ = opened.send(Ok(()));
+    let mut database =
+        Database { db, syncing: true, waiting: Vec::new(), data_version: 0, polled: Instant::now() };
+    loop {
+        let first =
+            match requests.recv_timeout(if database.waiting.is_empty() { Duration::MAX } else { POLL }) {
+                Err(RecvTimeoutError::Disconnected) => return,
+                received => received.ok(),
+            };
+        let mut commits = Vec::new();
+        for request in first.into_iter().chain(requests.try_iter().take(4 * PAGE)) {
+            match request {
+                Request::Commit(txns, reply) => commits.push((txns, reply)),
+                Request::Read(read) => read(&database.db),
+                Request::Follow(follow) => database.serve(follow),
+            }
+        }
+        if !commits.is_empty() {
+            database.commit(commits);
+        }
+        database.poll();
+    }
+}
+
+fn open(folder: &Path) -> Result<Connection, Box<dyn std::error::Error>> {
+    // Prompts, replies and logs are nobody else's business, nor git's.
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    let file = folder.join(Sqlite::FILE);
+    if folder.read_dir()?.next().is_none() {
+        std::fs::write(folder.join(".gitignore"), "*\n")?;
+    }
+    let db = Connection::open(file)?;
+    db.busy_timeout(Duration::from_secs(60))?;
+    db.set_prepared_statement_cache_capacity(32);
+    // Closing would copy the write-ahead log into the file and sync twice, in every short command.
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
+    let prepare = || {
+        let version: i64 = db.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        if version == 0 {
+            db.pragma_update(None, "journal_mode", "WAL")?;
+            db.execute_batch(SCHEMA)?;
+        }
+        db.execute_batch("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8000000")?;
+        Ok::<_, rusqlite::Error>(version)
+    };
+    // Switching to WAL does not wait for other processes that are doing the same.
+    let patience = ConstantBuilder::new().with_delay(Duration::from_millis(5)).with_max_times(1000);
+    let is_busy = |error: &rusqlite::Error| error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy);
+    let version = prepare.retry(patience).sleep(std::thread::sleep).when(is_busy).call()?;
+    if version > SCHEMA_VERSION {
+        return Err(format!(
+            "it has format {version}, and this wf reads format {SCHEMA_VERSION}; upgrade wf"
+        )
+        .into());
+    }
+    Ok(db)
+}
+
+pub fn get(db: &Connection, table: &str, key: &str) -> rusqlite::Result<Option<Bytes>> {
+    let mut select = db.prepare_cached("SELECT value FROM rows WHERE name = ? AND key = ?")?;
+    select.query_row((table, key), |row| row.get::<_, Vec<u8>>(0).map(Bytes::from)).optional()
+}
+
+impl Database {
+    fn commit(&mut self, commits: Vec<(Vec<Txn>, Reply<Vec<bool>>)>) {
+        let txns = || commits.iter().flat_map(|(txns, _)| txns);
+        let applied = self.apply_all(txns().any(|txn| !txn.lazy), txns());
+        if applied.is_err() && !self.db.is_autocommit() {
+            _ = self.db.execute_batch("ROLLBACK");
+        }
+        let appended: HashSet<&Name> = txns()
+            .flat_map(|txn| &txn.writes)
+            .filter_map(|write| if let Write::Append(log, _) = write { Some(log) } else { None })
+            .collect();
+        self.serve_waiting(|follow| follow.logs.iter().any(|(log, _)| appended.contains(log)));
+        let mut applied = applied.map(Vec::into_iter).map_err(|error| error.to_string());
+        for (txns, reply) in commits {
+            _ = reply.send(
+                applied.as_mut().map(|held| held.take(txns.len()).collect()).map_err(|cause| cause.clone()),
+            );
+        }
+    }
+
+    fn apply_all<'a>(
+        &mut self,
+        sync: bool,
+        txns: impl Iterator<Item = &'a Txn>,
+    ) -> rusqlite::Result<Vec<bool>> {
+        if sync != self.syncing {
+            self.db.execute_batch(if sync {
+                "PRAGMA synchronous = FULL"
+            } else {
+                "PRAGMA synchronous = NORMAL"
+            })?;
+            self.syncing = sync;
+        }
+        self.db.prepare_cached("BEGIN IMMEDIATE")?.execute(())?;
+        let held = txns.map(|txn| self.apply(txn)).collect::<Result<_, _>>()?;
+        self.db.prepare_cached("COMMIT")?.execute(())?;
+        Ok(held)
+    }
+
+    fn apply(&self, txn: &Txn) -> rusqlite::Result<bool> {
+        let db = &self.db;
+        for guard in &txn.guards {
+            let holds = match guard {
+                Guard::Absent(table, key) => get(db, table, key)?.is_none(),
+                Guard::Present(table, key) => get(db, table, key)?.is_some(),
+                Guard::OneOf(table, key, values) => {
+                    get(db, table, key)?.is_some_and(|value| values.contains(&value))
+                }
+            };
+            if !holds {
+                return Ok(false);
+            }
+        }
+        const PUT: &str =
+            "INSERT INTO rows VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET value = excluded.value";
+        for write in &txn.writes {
+            match write {
+                Write::Put(table, key, value) => db.prepare_cached(PUT)?.execute((&**table, key, &**value)),
+                Write::Index(index, key) => db.prepare_cached(PUT)?.execute((&**index, key, [0_u8; 0])),
+                Write::Delete(table, key) => {
+                    db.prepare_cached("DELETE FROM rows WHERE name = ? AND key = ?")?.execute((&**table, key))
+                }
+                Write::Append(log, value) => {
+                    db.prepare_cached("INSERT INTO entries (name, value) VALUES (?, ?)")?.execute((&**log, &**value))
+                }
+                Write::Trim(log, cursor) => {
+                    db.prepare_cached("DELETE FROM entries WHERE name = ? AND id <= ?")?.execute((&**log, cursor.0 as i64))
+                }
+                Write::Keep(log, count) => db
+                    .prepare_cached(
+                        "DELETE FROM entries WHERE name = ?1
+                         AND id <= (SELECT id FROM entries WHERE name = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)",
+                    )?
+                    .execute((&**log, *count as i64)),
+                Write::Blob(blob) => {
+                    db.prepare_cached("INSERT OR IGNORE INTO blobs VALUES (?, ?)")?.execute((blob.hash.as_str(), &*blob.bytes))
+                }
+            }?;
+        }
+        Ok(true)
+    }
+
+    /// Answers `follow`, or keeps it for later.
+    fn serve(&mut self, follow: Follow) {
+        match self.entries_after(&follow.logs) {
+            Ok(entries) if entries.is_empty() && Instant::now() < follow.until => self.waiting.push(follow),
+            entries => drop(follow.reply.send(entries.map_err(|error| error.to_string()))),
+        }
+    }
+
+    fn serve_waiting(&mut self, mut is_due: impl FnMut(&Follow) -> bool) {
+        let due: Vec<Follow> = self.waiting.extract_if(.., |follow| is_due(follow)).collect();
+        due.into_iter().for_each(|follow| self.serve(follow));
+    }
+
+    fn entries_after(&self, logs: &[(Name, Cursor)]) -> rusqlite::Result<Vec<Entry>> {
+        let mut select =
+            self.db.prepare_cached("SELECT id, value FROM entries WHERE name = ? AND id > ? ORDER BY id")?;
+        let mut entries = Vec::new();
+        for (log, (name, after)) in logs.iter().enumerate() {
+            let found = select.query_map((&**name, after.0 as i64), |row| {
+                let cursor = Cursor(row.get::<_, i64>(0)?.unsigned_abs(), 0);
+                Ok(Entry { log, cursor, bytes: row.get::<_, Vec<u8>>(1)?.into() })
+            })?;
+            for entry in found.take(PAGE) {
+                entries.push(entry?);
+            }
+        }
+        Ok(entries)
+    }
+
+    fn poll(&mut self) {
+        let now = Instant::now();
+        if now - self.polled < POLL {
+            return;
+        }
+        self.polled = now;
+        self.waiting.retain(|follow| !follow.reply.is_closed());
+        let version = self.db.pragma_query_value(None, "data_version", |row| row.get(0)).unwrap_or(-1);
+        let changed = std::mem::replace(&mut self.data_version, version) != version;
+        self.serve_waiting(|follow| changed || follow.until <= now);
+    }
+}

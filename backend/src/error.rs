@@ -1,0 +1,69 @@
+//! What can go wrong with a store or a queue.
+
+use std::{fmt, time::Duration};
+
+use backon::{ExponentialBuilder, Retryable};
+use wf_proto::{ErrorCode, TaskError, codec::DecodeError};
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Error {
+    /// A write that ends this way may or may not have happened.
+    #[error("cannot reach {service}: {cause}")]
+    Unreachable { service: String, cause: String },
+    #[error("{0} is not a valid URL; it looks like {1}")]
+    BadUrl(&'static str, &'static str),
+    #[error("cannot use the state in {place}: {cause}")]
+    Local { place: String, cause: String },
+    #[error("this process was silent for a whole lease, and the cluster has gone on without it")]
+    Fenced,
+    #[error("cannot read stored state: {0}")]
+    Unreadable(#[from] DecodeError),
+}
+
+impl Error {
+    pub(crate) fn local(place: &std::path::Path, cause: impl fmt::Display) -> Self {
+        Self::Local { place: place.display().to_string(), cause: cause.to_string() }
+    }
+
+    pub fn is_transient(&self) -> bool {
+        matches!(self, Self::Unreachable { .. })
+    }
+}
+
+impl From<Error> for TaskError {
+    fn from(error: Error) -> Self {
+        ErrorCode::Internal.because(error.to_string())
+    }
+}
+
+/// "Redis at 127.0.0.1:6379". Only host and port are kept, as the rest may hold a password.
+pub(crate) fn service_name(product: &str, url: &str, usual_port: u16) -> String {
+    match url::Url::parse(url) {
+        Ok(url) if url.has_host() => {
+            format!(
+                "{product} at {}:{}",
+                url.host_str().unwrap_or_default(),
+                url.port().unwrap_or(usual_port)
+            )
+        }
+        _ => product.to_owned(),
+    }
+}
+
+/// Repeats `operation` until its service answers. It must be safe to repeat.
+pub async fn persist<T, F: Future<Output = Result<T>>>(operation: impl FnMut() -> F) -> Result<T> {
+    const LONGEST: Duration = Duration::from_secs(1);
+    let backoff = ExponentialBuilder::new()
+        .with_min_delay(Duration::from_millis(20))
+        .with_max_delay(LONGEST)
+        .without_max_times();
+    let mut warned = false;
+    let notify = move |error: &Error, delay: Duration| {
+        if delay >= LONGEST && !std::mem::replace(&mut warned, true) {
+            tracing::warn!("{error}; trying again until it answers");
+        }
+    };
+    operation.retry(backoff).when(Error::is_transient).notify(notify).await
+}

@@ -1,0 +1,82 @@
+//! Every table, index and log that wf keeps. These names are part of the stored format.
+
+use wf_proto::{RunId, Timestamp};
+
+use crate::Name;
+
+/// Keys of [`run`].
+pub const SPEC: &str = "spec";
+pub const STATE: &str = "state";
+
+/// Table: a run's `RunSpec`, its `RunState`, and for each command sent, whether it was applied.
+pub fn run(run: &RunId) -> Name {
+    format!("run/{run}").into()
+}
+
+pub fn command_key(id: &str) -> String {
+    format!("command/{id}")
+}
+
+/// Table: `TaskRecord`s by path.
+pub fn tasks(run: &RunId) -> Name {
+    format!("run/{run}/tasks").into()
+}
+
+/// Table: the deliveries under way, by token, each with its `Claim` or none.
+pub fn deliveries(run: &RunId) -> Name {
+    format!("run/{run}/deliveries").into()
+}
+
+/// Log of `LogChunk`s.
+pub fn output(run: &RunId) -> Name {
+    format!("run/{run}/output").into()
+}
+
+/// Log of `RunStatus`es, added when the run ends or a command is applied. It wakes those who wait.
+pub fn events(run: &RunId) -> Name {
+    format!("run/{run}/events").into()
+}
+
+/// Index of run ids.
+pub fn run_ids() -> Name {
+    "run-ids".into()
+}
+
+/// Index of [`run_time_key`]s.
+pub fn run_times() -> Name {
+    "run-times".into()
+}
+
+pub fn run_time_key(created_at: Timestamp, run: &RunId) -> String {
+    format!("{:020} {run}", created_at.0)
+}
+
+/// Log of `Inbound`s that the partition's scheduler has yet to apply.
+pub fn inbox(partition: &str) -> Name {
+    format!("inbox/{partition}").into()
+}
+
+/// Table: the partition's runs that have started and not ended.
+pub fn live_runs(partition: &str) -> Name {
+    format!("live/{partition}").into()
+}
+
+/// Log of lists of tokens whose tasks must be killed.
+pub fn revoked() -> Name {
+    "revoked".into()
+}
+
+/// Table: `Member`s by id.
+pub fn members() -> Name {
+    "members".into()
+}
+
+/// Table: each member's heartbeat counter.
+pub fn beats() -> Name {
+    "beats".into()
+}
+
+/// Table: for each partition, the member that owns it.
+pub fn leases() -> Name {
+    "leases".into()
+}

@@ -1,0 +1,86 @@
+//! Where state is kept and how work travels.
+//!
+//! [`Store`] and [`Queue`] are the two contracts; `drivers` holds SQLite and channels for one machine,
+//! and Redis and RabbitMQ for a cluster. Everything else here is built once, on the contracts.
+//! Nothing here knows what a task means.
+
+mod claims;
+pub mod drivers;
+mod error;
+pub mod layout;
+mod lock;
+pub mod members;
+mod queue;
+mod runs;
+mod store;
+mod values;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+pub use claims::Claim;
+pub use error::{Error, Result, persist};
+pub use lock::RunLock;
+pub use queue::{Message, Queue, Subscription};
+pub use store::{Cursor, Entry, Guard, Name, Page, Store, Txn, Write};
+pub use values::{Decoded, Values};
+use wf_proto::{Hash, RunId};
+
+/// Part of the stored format: a run's partition must never change.
+const PARTITIONS: u64 = 16;
+
+#[derive(Clone)]
+pub struct Backend {
+    pub store: Arc<dyn Store>,
+    pub values: Values,
+    /// Set when embedded: each run is then a partition, owned through a lock file in this folder.
+    locks: Option<Arc<PathBuf>>,
+}
+
+impl Backend {
+    pub async fn embedded(state_folder: &Path) -> Result<Self> {
+        let store = Arc::new(drivers::Sqlite::open(state_folder).await?);
+        Ok(Self::on(store, Some(Arc::new(state_folder.join("locks")))))
+    }
+
+    pub async fn cluster(redis_url: &str, namespace: &str) -> Result<Self> {
+        Ok(Self::on(Arc::new(drivers::Redis::connect(redis_url, namespace).await?), None))
+    }
+
+    fn on(store: Arc<dyn Store>, locks: Option<Arc<PathBuf>>) -> Self {
+        Self { values: Values::new(store.clone()), store, locks }
+    }
+
+    pub fn is_embedded(&self) -> bool {
+        self.locks.is_some()
+    }
+
+    pub fn partition(&self, run: &RunId) -> String {
+        match self.locks {
+            Some(_) => run.to_string(),
+            None => (Hash::short(run.as_str().as_bytes()) % PARTITIONS).to_string(),
+        }
+    }
+
+    /// The partitions that a cluster's schedulers lease.
+    pub fn leased_partitions() -> impl Iterator<Item = String> {
+        (0..PARTITIONS).map(|partition| partition.to_string())
+    }
+
+    /// Makes this process the owner of an embedded run, unless another one is.
+    pub fn lock(&self, run: &RunId) -> Result<Option<RunLock>> {
+        self.locks.as_ref().map_or(Ok(None), |folder| RunLock::take(&folder.join(run.as_str())))
+    }
+
+    /// For a process that was started with the run's lock as its standard input.
+    pub fn inherit_lock(&self, run: &RunId) -> Result<Option<RunLock>> {
+        self.locks.as_ref().map(|folder| RunLock::from_stdin(&folder.join(run.as_str()))).transpose()
+    }
+
+    /// Whether an embedded run has no process.
+    pub fn is_ownerless(&self, run: &RunId) -> bool {
+        self.locks.as_ref().is_some_and(|folder| RunLock::is_free(&folder.join(run.as_str())))
+    }
+}

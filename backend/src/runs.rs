@@ -1,0 +1,66 @@
+//! Submitting, steering and reading runs.
+
+use std::collections::BTreeMap;
+
+use wf_proto::{Blob, Command, Inbound, RunId, RunSpec, RunState, TaskRecord, codec};
+
+use crate::{Backend, Guard, Result, Txn, Write, layout};
+
+impl Backend {
+    /// One write that stores the run and tells its scheduler. False if the id is taken.
+    pub async fn submit(&self, run: &RunId, spec: RunSpec, checked: bool, blobs: Vec<Blob>) -> Result<bool> {
+        let table = layout::run(run);
+        let mut txn = Txn::guarded([Guard::Absent(table.clone(), layout::SPEC.into())]);
+        txn.add_blobs(blobs);
+        txn.put(&table, layout::SPEC, &spec);
+        txn.put(&table, layout::STATE, &RunState::default());
+        txn.writes.push(Write::Index(layout::run_ids(), run.to_string()));
+        txn.writes.push(Write::Index(layout::run_times(), layout::run_time_key(spec.created_at, run)));
+        let start = Inbound::Start { run: run.clone(), spec: Box::new(spec), checked };
+        txn.append(&layout::inbox(&self.partition(run)), &start);
+        self.store.commit(txn).await
+    }
+
+    /// Sending the same `id` again does nothing.
+    pub async fn send(&self, run: &RunId, id: &str, command: Command) -> Result<()> {
+        let (table, key) = (layout::run(run), layout::command_key(id));
+        let mut txn = Txn::guarded([Guard::Absent(table.clone(), key.clone())]);
+        txn.put(&table, key, &false);
+        txn.append(
+            &layout::inbox(&self.partition(run)),
+            &Inbound::Command { run: run.clone(), id: id.into(), command },
+        );
+        self.store.commit(txn).await.map(drop)
+    }
+
+    pub async fn is_applied(&self, run: &RunId, command_id: &str) -> Result<bool> {
+        Ok(self.store.get(&layout::run(run), &layout::command_key(command_id)).await? == Some(true))
+    }
+
+    pub async fn run(&self, run: &RunId) -> Result<Option<(RunSpec, RunState)>> {
+        match &self.store.get_all(&layout::run(run), vec![layout::SPEC.into(), layout::STATE.into()]).await?[..]
+        {
+            [Some(spec), Some(state)] => Ok(Some((codec::decode(spec)?, codec::decode(state)?))),
+            _ => Ok(None),
+        }
+    }
+
+    pub async fn tasks(&self, run: &RunId) -> Result<BTreeMap<String, TaskRecord>> {
+        self.store.table(&layout::tasks(run)).await
+    }
+
+    pub async fn task(&self, run: &RunId, path: &str) -> Result<Option<TaskRecord>> {
+        self.store.get(&layout::tasks(run), path).await
+    }
+
+    pub async fn runs_starting_with(&self, prefix: &str, limit: usize) -> Result<Vec<RunId>> {
+        let ids = self.store.range(&layout::run_ids(), prefix, limit).await?;
+        Ok(ids.iter().filter_map(|id| id.parse().ok()).collect())
+    }
+
+    /// Newest first.
+    pub async fn newest_runs(&self, limit: usize) -> Result<Vec<RunId>> {
+        let keys = self.store.range(&layout::run_times(), "", limit).await?;
+        Ok(keys.iter().filter_map(|key| key.split_once(' ')?.1.parse().ok()).collect())
+    }
+}

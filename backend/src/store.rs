@@ -1,0 +1,152 @@
+//! The contract of a store: tables, ordered indexes, logs and blobs, changed by guarded transactions.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use serde::{Serialize, de::DeserializeOwned};
+use wf_proto::{Blob, Hash, Timestamp, codec};
+
+use crate::Result;
+
+/// The name of a table, index or log. See [`crate::layout`].
+pub type Name = Arc<str>;
+
+/// A position in a log. Later entries have greater cursors, and the default is before all.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cursor(pub(crate) u64, pub(crate) u64);
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Entry {
+    /// Which of the followed logs it is from.
+    pub log: usize,
+    pub cursor: Cursor,
+    pub bytes: Bytes,
+}
+
+#[derive(Debug, Default)]
+pub struct Page {
+    pub rows: Vec<(String, Bytes)>,
+    /// Where the next page starts, if there is one.
+    pub next: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+pub enum Guard {
+    Absent(Name, String),
+    Present(Name, String),
+    OneOf(Name, String, Vec<Bytes>),
+}
+
+#[derive(Debug, Clone)]
+pub enum Write {
+    Put(Name, String, Bytes),
+    Delete(Name, String),
+    Index(Name, String),
+    Append(Name, Bytes),
+    /// Removes a log's entries up to and including the cursor.
+    Trim(Name, Cursor),
+    /// Removes all but a log's newest entries. A store may keep a few more.
+    Keep(Name, usize),
+    Blob(Blob),
+}
+
+/// All of its writes happen if all of its guards hold, and else none.
+#[derive(Debug, Clone, Default)]
+pub struct Txn {
+    pub guards: Vec<Guard>,
+    pub writes: Vec<Write>,
+    /// It survives any process's death, but may reach the disk only with the next commit that is not lazy.
+    /// For writes that nothing is reported or started on until such a commit has followed.
+    pub lazy: bool,
+}
+
+impl Txn {
+    pub fn guarded(guards: impl IntoIterator<Item = Guard>) -> Self {
+        Self { guards: guards.into_iter().collect(), ..Self::default() }
+    }
+
+    pub fn put(&mut self, table: &Name, key: impl Into<String>, value: &impl Serialize) {
+        self.writes.push(Write::Put(table.clone(), key.into(), codec::encode(value)));
+    }
+
+    pub fn delete(&mut self, table: &Name, key: impl Into<String>) {
+        self.writes.push(Write::Delete(table.clone(), key.into()));
+    }
+
+    pub fn append(&mut self, log: &Name, value: &impl Serialize) {
+        self.writes.push(Write::Append(log.clone(), codec::encode(value)));
+    }
+
+    pub fn add_blobs(&mut self, blobs: impl IntoIterator<Item = Blob>) {
+        self.writes.extend(blobs.into_iter().map(Write::Blob));
+    }
+}
+
+#[async_trait]
+pub trait Store: Send + Sync {
+    /// Applies the transactions in order, and says of each whether its guards held.
+    /// Calls that are waiting at the same time share one write to the disk.
+    async fn commit_all(&self, txns: Vec<Txn>) -> Result<Vec<bool>>;
+
+    async fn get_all(&self, table: &Name, keys: Vec<String>) -> Result<Vec<Option<Bytes>>>;
+
+    /// A table's rows, in no particular order. A row may come twice while the table changes.
+    async fn scan_page(&self, table: &Name, from: Option<String>) -> Result<Page>;
+
+    /// The greatest keys of an index that start with `prefix`, greatest first.
+    async fn range(&self, index: &Name, prefix: &str, limit: usize) -> Result<Vec<String>>;
+
+    /// Some entries after the cursors, in order within each log. If there are none, it waits up to `wait`.
+    async fn follow(&self, logs: Vec<(Name, Cursor)>, wait: Duration) -> Result<Vec<Entry>>;
+
+    /// The cursor of a log's newest entry.
+    async fn end_of(&self, log: &Name) -> Result<Cursor>;
+
+    async fn blob(&self, hash: &Hash) -> Result<Option<Bytes>>;
+
+    async fn has_blobs(&self, hashes: Vec<Hash>) -> Result<Vec<bool>>;
+
+    /// The same store over a connection of its own, which lives on the calling runtime.
+    async fn reconnect(&self) -> Result<Arc<dyn Store>>;
+
+    /// The store's clock, which all deadlines are on.
+    fn now(&self) -> Timestamp;
+}
+
+impl dyn Store {
+    pub async fn commit(&self, txn: Txn) -> Result<bool> {
+        Ok(self.commit_all(vec![txn]).await? == [true])
+    }
+
+    pub async fn get<T: DeserializeOwned>(&self, table: &Name, key: &str) -> Result<Option<T>> {
+        let found = self.get_all(table, vec![key.to_owned()]).await?.pop().flatten();
+        Ok(found.map(|bytes| codec::decode(&bytes)).transpose()?)
+    }
+
+    /// Calls `visit` for every row of a table.
+    pub async fn scan(&self, table: &Name, mut visit: impl FnMut(String, Bytes) -> Result<()>) -> Result<()> {
+        let mut from = None;
+        loop {
+            let page = self.scan_page(table, from).await?;
+            page.rows.into_iter().try_for_each(|(key, value)| visit(key, value))?;
+            from = page.next;
+            if from.is_none() {
+                return Ok(());
+            }
+        }
+    }
+
+    pub async fn table<T: DeserializeOwned>(
+        &self,
+        table: &Name,
+    ) -> Result<std::collections::BTreeMap<String, T>> {
+        let mut rows = std::collections::BTreeMap::new();
+        self.scan(table, |key, value| {
+            rows.insert(key, codec::decode(&value)?);
+            Ok(())
+        })
+        .await?;
+        Ok(rows)
+    }
+}

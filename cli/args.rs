@@ -1,0 +1,193 @@
+//! The command line.
+
+use std::path::PathBuf;
+
+use clap::{Args, Parser, Subcommand};
+use wf_proto::{RunId, SlotKind};
+
+const EXIT_CODES: &str = "\
+Exit codes: 0 done; 1 the run failed or was cancelled; 2 a bad file, parameter or usage, and nothing ran;
+4 a service cannot be reached; 130 interrupted, and resumable.
+
+With WF_AMQP_URL and WF_REDIS_URL set, runs go to a cluster. Without them, they run here.
+
+Example:
+  wf run flow.yaml --param name=Ada";
+
+/// Runs workflows of LLM prompts, shell commands and Python functions.
+#[derive(Parser)]
+#[command(name = "wf", version, after_help = EXIT_CODES)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Where runs are kept when there is no cluster [default: the project's .wf/state]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub state_dir: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run a workflow, and print its outputs as JSON
+    #[command(after_help = "Example:\n  wf run triage.yaml --param tickets=@tickets.csv > result.json")]
+    Run(RunArgs),
+    /// Check workflows without running them
+    #[command(after_help = "Example:\n  wf validate flows/*.yaml")]
+    Validate {
+        #[arg(required = true, value_name = "FILE")]
+        files: Vec<PathBuf>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List runs, newest first
+    #[command(after_help = "Example:\n  wf list --limit 5")]
+    List {
+        /// How many runs to show
+        #[arg(long, default_value_t = 50, value_name = "N")]
+        limit: usize,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Show a run and its tasks
+    #[command(after_help = "Example:\n  wf status last --json | jq .tasks")]
+    Status {
+        #[command(flatten)]
+        run: RunName,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Print what a run's tasks printed
+    #[command(after_help = "Example:\n  wf logs last 'classify[3]'")]
+    Logs {
+        #[command(flatten)]
+        run: RunName,
+        /// Only this task, and those inside it
+        task: Option<String>,
+        /// Keep printing until the run ends
+        #[arg(short, long)]
+        follow: bool,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Wait for a run to end, then print and exit as `wf run` does
+    #[command(after_help = "Example:\n  wf wait \"$(wf run flow.yaml --detach)\"")]
+    Wait {
+        #[command(flatten)]
+        run: RunName,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Stop a run and all its processes; it can be resumed
+    #[command(after_help = "Example:\n  wf cancel last")]
+    Cancel {
+        /// A run's id, the start of one, or `last`
+        run: String,
+    },
+    /// Run what a failed, cancelled or interrupted run has not finished
+    #[command(after_help = "Example:\n  wf resume last --from-task summarize")]
+    Resume(ResumeArgs),
+    /// Decide what runs next, for a cluster
+    #[command(
+        after_help = "Example:\n  WF_AMQP_URL=amqp://localhost WF_REDIS_URL=redis://localhost wf scheduler"
+    )]
+    Scheduler,
+    /// Execute a cluster's tasks
+    #[command(after_help = "Example:\n  wf worker --slots shell=4 --slots prompt=200")]
+    Worker(SlotArgs),
+    /// The background process of `--detach`. Its standard input holds the run's lock.
+    #[command(hide = true)]
+    Detached {
+        run: RunId,
+        #[arg(long)]
+        command: Option<String>,
+        #[command(flatten)]
+        slots: SlotArgs,
+    },
+}
+
+#[derive(Args)]
+pub struct RunArgs {
+    /// The workflow
+    pub file: PathBuf,
+    /// Set a parameter; `NAME=@FILE` reads JSON, JSONL, CSV, YAML or text
+    #[arg(short, long = "param", value_name = "NAME=VALUE")]
+    pub params: Vec<String>,
+    /// Read parameters from a JSON or YAML mapping
+    #[arg(long = "params", value_name = "FILE")]
+    pub params_files: Vec<PathBuf>,
+    /// Check everything and show the tasks in waves, but run nothing
+    #[arg(long, conflicts_with = "detach")]
+    pub dry_run: bool,
+    /// Print the run's id, and let it go on in the background
+    #[arg(short, long)]
+    pub detach: bool,
+    /// Name the run; if the name is taken, attach to that run
+    #[arg(long, value_name = "ID")]
+    pub run_id: Option<RunId>,
+    /// The model for prompts that name none [env: WF_MODEL]
+    #[arg(long)]
+    pub model: Option<String>,
+    #[command(flatten)]
+    pub slots: SlotArgs,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct ResumeArgs {
+    #[command(flatten)]
+    pub run: RunName,
+    /// Also redo this task, and all downstream of it
+    #[arg(long, value_name = "TASK")]
+    pub from_task: Option<String>,
+    /// Print the run's id, and let it go on in the background
+    #[arg(short, long)]
+    pub detach: bool,
+    #[command(flatten)]
+    pub slots: SlotArgs,
+}
+
+#[derive(Args)]
+pub struct RunName {
+    /// A run's id, the start of one, or `last`
+    #[arg(id = "run", value_name = "RUN", default_value = "last")]
+    pub name: String,
+}
+
+#[derive(Args, Clone, Copy)]
+pub struct Format {
+    /// Print JSON for programs
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args, Clone, Default)]
+pub struct SlotArgs {
+    /// How many tasks of a kind this process runs at once [default: shell=16, function=64, prompt=64]
+    #[arg(long, value_name = "KIND=N", value_delimiter = ',', value_parser = slot_count)]
+    pub slots: Vec<(SlotKind, usize)>,
+}
+
+fn slot_count(text: &str) -> Result<(SlotKind, usize), String> {
+    let parsed = text.split_once('=').and_then(|(name, count)| {
+        Some((
+            SlotKind::ALL.into_iter().find(|kind| kind.name() == name)?,
+            count.parse::<std::num::NonZeroU16>().ok()?.get().into(),
+        ))
+    });
+    parsed.ok_or_else(|| "write shell=N, function=N or prompt=N, with N from 1 to 65535".into())
+}
+
+impl Command {
+    pub fn is_service(&self) -> bool {
+        matches!(self, Self::Scheduler | Self::Worker(_))
+    }
+
+    /// The name in traces.
+    pub fn service_name(&self) -> &'static str {
+        match self {
+            Self::Scheduler => "wf-scheduler",
+            Self::Worker(_) => "wf-worker",
+            _ => "wf",
+        }
+    }
+}

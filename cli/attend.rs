@@ -1,0 +1,109 @@
+//! Staying with a run until it ends: showing its progress, and being its engine if it has none.
+
+use std::{ffi::OsString, process::Stdio};
+
+use wf_backend::RunLock;
+use wf_client::{Client, Error, Result, Run, Settings};
+use wf_proto::{RunId, RunStatus, SlotKind};
+
+use crate::{engine::Engine, exit::Exit, progress, report, signals::StopSignals, terminal};
+
+pub struct Attendance<'a> {
+    pub client: &'a Client,
+    pub settings: &'a Settings,
+    pub run: RunId,
+    /// The run has not ended until this command has been applied.
+    pub command: Option<String>,
+}
+
+impl Attendance<'_> {
+    /// Only watches. An embedded run that has no process is reported as interrupted.
+    pub async fn watch(&self) -> Result<Exit> {
+        let ended = self.until_ended(&mut StopSignals::listen()?).await?;
+        self.conclude(ended).await
+    }
+
+    /// Drives an embedded run whenever nobody else does. `lock` is its lock, if the caller has it already.
+    pub async fn drive(&self, engine: &Engine, mut lock: Option<RunLock>) -> Result<Exit> {
+        let mut signals = StopSignals::listen()?;
+        loop {
+            let ended = match lock
+                .take()
+                .map_or_else(|| self.client.backend.lock(&self.run), |lock| Ok(Some(lock)))?
+            {
+                Some(lock) => {
+                    let ended =
+                        engine.drive(self.client, &self.run, true, self.until_ended(&mut signals)).await;
+                    lock.release();
+                    ended.inspect_err(|_| {
+                        terminal::say(format_args!(
+                            "To go on: {}",
+                            report::command(self.settings, "resume", &self.run)
+                        ))
+                    })?
+                }
+                None => self.until_ended(&mut signals).await?,
+            };
+            if ended.as_ref().is_none_or(|run| run.state.status != RunStatus::Interrupted) {
+                engine.close().await;
+                return self.conclude(ended).await;
+            }
+        }
+    }
+
+    /// Leaves the run to the cluster, or to a background process, and prints its id.
+    pub async fn detach(&self, lock: Option<RunLock>) -> Result<Exit> {
+        if let Some(lock) = lock.map_or_else(|| self.client.backend.lock(&self.run), |lock| Ok(Some(lock)))? {
+            let slots =
+                SlotKind::ALL.map(|kind| format!("{}={}", kind.name(), self.settings.slots[kind])).join(",");
+            let mut arguments: Vec<OsString> =
+                ["detached", self.run.as_str(), "--slots", &slots, "--state-dir"].map(Into::into).into();
+            arguments.push(self.settings.state_dir.clone().into());
+            arguments.extend(self.command.iter().flat_map(|command| ["--command".into(), command.into()]));
+            // It inherits the lock, so the run is never seen without an owner.
+            let spawn = |program| {
+                std::process::Command::new(program)
+                    .args(arguments)
+                    .stdin(lock.into_file())
+                    .stdout(Stdio::null())
+                    .stderr(Stdio::null())
+                    .spawn()
+            };
+            std::env::current_exe()
+                .and_then(spawn)
+                .map_err(|error| Error::Usage(format!("cannot start a background process: {error}")))?;
+        }
+        if self.command.is_some() {
+            // Or a `wf wait` right after this would see how the run had ended before.
+            self.until_applied().await?;
+        }
+        terminal::print(&self.run)?;
+        Ok(Exit::Done)
+    }
+
+    /// `None` if no scheduler has applied the command within a few seconds; it is kept for the next one.
+    pub async fn until_applied(&self) -> Result<Option<Run>> {
+        const PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
+        tokio::time::timeout(PATIENCE, self.client.wait(&self.run, self.command.as_deref(), |_| true))
+            .await
+            .ok()
+            .transpose()
+    }
+
+    /// `None` if a signal came first.
+    async fn until_ended(&self, signals: &mut StopSignals) -> Result<Option<Run>> {
+        tokio::select! {
+            ended = self.client.wait(&self.run, self.command.as_deref(), RunStatus::has_ended) => ended.map(Some),
+            () = signals.next() => Ok(None),
+            never = progress::show(self.client, &self.run) => match never {},
+        }
+    }
+
+    async fn conclude(&self, ended: Option<Run>) -> Result<Exit> {
+        let run = match ended {
+            Some(run) => run,
+            None => self.client.find(self.run.as_str()).await?,
+        };
+        report::conclude(self.client, self.settings, &run).await
+    }
+}

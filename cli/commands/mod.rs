@@ -1,0 +1,83 @@
+//! One file for each command, or for a few that belong together.
+
+mod dry_run;
+mod list;
+mod logs;
+mod run;
+mod services;
+mod status;
+mod steer;
+mod validate;
+
+use wf_backend::drivers::{Rabbit, Sqlite};
+use wf_client::{Client, Error, Overrides, Result, Run, Services, Settings};
+use wf_proto::trace::Tracer;
+
+use crate::{
+    args::{Cli, Command, SlotArgs},
+    exit::Exit,
+};
+
+/// What every command starts from.
+struct Invocation {
+    overrides: Overrides,
+    tracer: Tracer,
+}
+
+pub async fn run(cli: Cli, tracer: Tracer) -> Result<Exit> {
+    let with_slots = |slots: &SlotArgs| Invocation {
+        overrides: Overrides { state_dir: cli.state_dir.clone(), slots: slots.slots.clone(), model: None },
+        tracer: tracer.clone(),
+    };
+    let plain = with_slots(&SlotArgs::default());
+    match cli.command {
+        Command::Run(args) => run::run(with_slots(&args.slots), args).await,
+        Command::Validate { files, format } => validate::validate(&plain, &files, format),
+        Command::List { limit, format } => list::list(&plain, limit, format).await,
+        Command::Status { run, format } => status::status(&plain, &run.name, format).await,
+        Command::Logs { run, task, follow, format } => {
+            logs::logs(&plain, &run.name, task.as_deref(), follow, format).await
+        }
+        Command::Wait { run, .. } => steer::wait(&plain, &run.name).await,
+        Command::Cancel { run } => steer::cancel(&plain, &run).await,
+        Command::Resume(args) => steer::resume(&with_slots(&args.slots), args).await,
+        Command::Detached { run, command, slots } => steer::detached(&with_slots(&slots), run, command).await,
+        Command::Scheduler => services::scheduler(&plain).await,
+        Command::Worker(slots) => services::worker(&with_slots(&slots)).await,
+    }
+}
+
+impl Invocation {
+    /// The settings of the project around the current folder.
+    fn settings(&self) -> Result<Settings> {
+        let here = std::env::current_dir()
+            .map_err(|error| Error::Usage(format!("cannot read the current folder: {error}")))?;
+        Settings::load(&wf_client::state_project(&here), &self.overrides)
+    }
+
+    /// `None` if nothing has run here yet; looking at runs leaves no state behind.
+    async fn open(&self, settings: &Settings) -> Result<Option<Client>> {
+        if settings.services.is_none() && !settings.state_dir.join(Sqlite::FILE).exists() {
+            return Ok(None);
+        }
+        Client::connect(settings, self.tracer.clone()).await.map(Some)
+    }
+
+    async fn find(&self, name: &str) -> Result<(Settings, Client, Run)> {
+        let settings = self.settings()?;
+        let client = self.open(&settings).await?.ok_or_else(|| {
+            let place = settings.state_dir.display();
+            Error::Usage(format!("there is no run `{name}`: {place} holds no runs; change to the project's folder, or pass --state-dir"))
+        })?;
+        let run = client.find(name).await?;
+        Ok((settings, client, run))
+    }
+}
+
+/// A client only writes to Redis, but a run cannot move without the broker either.
+async fn probe_broker(settings: &Settings) -> Result<()> {
+    if let Some(Services { amqp_url, namespace, .. }) = &settings.services {
+        tokio::spawn(Rabbit::connect(amqp_url, namespace).await?.close());
+    }
+    Ok(())
+}

@@ -1,0 +1,77 @@
+//! `wf run`
+
+use wf_client::{Client, Result, Run, Submission};
+use wf_proto::{RunId, RunStatus};
+use wf_workflow::Arguments;
+
+use super::{Invocation, dry_run, probe_broker, steer};
+use crate::{args::RunArgs, attend::Attendance, engine::Engine, exit::Exit, report, terminal};
+
+pub async fn run(mut invocation: Invocation, args: RunArgs) -> Result<Exit> {
+    invocation.overrides.model = args.model;
+    let arguments = Arguments { files: args.params_files, assignments: args.params };
+    let submission = Submission::prepare(&args.file, &arguments, &invocation.overrides)?;
+    if !submission.warnings.is_empty() {
+        terminal::say(submission.warnings.render(console::colors_enabled_stderr()));
+    }
+    if args.dry_run {
+        return dry_run::show(&submission.plan, args.format);
+    }
+    let settings = &submission.settings;
+    let (client, broker) =
+        tokio::join!(Client::connect(settings, invocation.tracer.clone()), probe_broker(settings));
+    let client = match (client, broker) {
+        (Err(first), Err(second)) => {
+            terminal::print_error(&second);
+            return Err(first);
+        }
+        (client, broker) => broker.and(client)?,
+    };
+    let id = args.run_id.unwrap_or_else(RunId::random);
+    if let Some(existing) = client.run(&id).await? {
+        return attach(&invocation, &client, &submission, existing, args.detach).await;
+    }
+
+    let (engine, is_embedded) = (Engine::new(settings), client.backend.is_embedded());
+    if is_embedded {
+        engine.check(&submission.plan, &[], &submission.root).await?;
+    }
+    // Taken before the run exists, so that it is never seen without an owner.
+    let lock = client.backend.lock(&id)?;
+    let is_new = client.submit(&id, &submission, is_embedded).await?;
+    let attendance = Attendance { client: &client, settings, run: id, command: None };
+    if !is_new && let Some(existing) = client.run(&attendance.run).await? {
+        drop(lock);
+        return attach(&invocation, &client, &submission, existing, args.detach).await;
+    }
+    if args.detach {
+        engine.close().await;
+        return attendance.detach(lock).await;
+    }
+    terminal::say(format_args!("Run {} of {}", attendance.run, submission.plan.name()));
+    attendance.drive(&engine, lock).await
+}
+
+/// For an id that is taken: the same command again is safe, whatever became of the first.
+async fn attach(
+    invocation: &Invocation,
+    client: &Client,
+    submission: &Submission,
+    run: Run,
+    detach: bool,
+) -> Result<Exit> {
+    if !submission.matches(&run.spec) {
+        terminal::warn(format_args!(
+            "run {} has another workflow or other parameters, and those count; a new run needs a new id",
+            run.id
+        ));
+    }
+    terminal::say(format_args!("Attached to run {}, which was started before", run.id));
+    match run.state.status {
+        RunStatus::Running | RunStatus::Interrupted => {
+            steer::go_on(invocation, client, &submission.settings, run, None, detach).await
+        }
+        _ if detach => terminal::print(&run.id).map(|()| Exit::Done),
+        _ => report::conclude(client, &submission.settings, &run).await,
+    }
+}

@@ -1,0 +1,119 @@
+//! `wf status`
+
+use std::collections::HashMap;
+
+use wf_client::{Client, Result, RunView, Settings, TaskView};
+use wf_proto::{Object, RunStatus, TaskStatus, Timestamp, Value, format_duration};
+use wf_workflow::plan::{ROOT, parent_path};
+
+use super::Invocation;
+use crate::{
+    args::Format,
+    exit::Exit,
+    report,
+    terminal::{self, one_line, paint},
+};
+
+/// Of each map, this many items are listed: those that run or have failed.
+const MOST_ITEMS: usize = 10;
+
+pub async fn status(invocation: &Invocation, name: &str, format: Format) -> Result<Exit> {
+    let (settings, client, run) = invocation.find(name).await?;
+    let view = client.view(run).await?;
+    if format.json {
+        let mut tasks = Object::with_capacity(view.tasks.len());
+        for task in &view.tasks {
+            tasks.insert(task.path.as_str().into(), client.task_json(&view.plan, task).await?);
+        }
+        let about = view.plan.nodes[ROOT]
+            .about
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| (&**key, value.clone()));
+        let more = [("outputs", client.outputs(&view.run).await?), ("tasks", tasks.into())];
+        terminal::print_json(&Value::object(view.run.summary().into_iter().chain(about).chain(more)))?;
+    } else {
+        terminal::print(describe(&client, &settings, &view).await?)?;
+    }
+    Ok(Exit::Done)
+}
+
+async fn describe(client: &Client, settings: &Settings, view: &RunView) -> Result<String> {
+    let (run, now) = (&view.run, client.backend.store.now());
+    let took =
+        run.state.ended_at.map(|end| format!(", took {}", format_duration(end.since(run.spec.created_at))));
+    let mut facts = vec![
+        ["Run", &format!("{} of {}", run.id, run.spec.workflow)].map(str::to_owned),
+        ["Status", &paint(run.state.status).to_string()].map(str::to_owned),
+        ["Started", &format!("{}{}", run.spec.created_at, took.unwrap_or_default())].map(str::to_owned),
+    ];
+    let mut add = |name: &str, text: Option<String>| facts.extend(text.map(|text| [name.to_owned(), text]));
+    add(
+        "Usage",
+        terminal::tokens(run.state.usage)
+            .map(|tokens| format!("{}, {tokens}", terminal::count(run.state.usage.calls, "model call"))),
+    );
+    add("Trace", run.spec.trace.root.map(|_| run.spec.trace.id.to_string()));
+    add("Error", run.state.error.as_ref().map(|error| one_line(&error.message, 200)));
+    match run.state.status {
+        RunStatus::Completed => add("Outputs", Some(one_line(&client.outputs(run).await?.to_json(), 200))),
+        RunStatus::Running => add(
+            "Note",
+            client.missing_role().await?.map(|role| format!("the cluster has no {role}; start `wf {role}`")),
+        ),
+        _ => add("Resume", Some(report::command(settings, "resume", &run.id))),
+    }
+    let facts: Vec<Vec<String>> = facts.into_iter().map(Vec::from).collect();
+    Ok(format!("{}\n\n{}", terminal::table(&facts), terminal::table(&task_rows(view, now))))
+}
+
+fn task_rows(view: &RunView, now: Timestamp) -> Vec<Vec<String>> {
+    // For each map, its items that have completed and those that have failed.
+    let mut items: HashMap<&str, (usize, usize)> = HashMap::new();
+    for task in view.tasks.iter().filter(|task| task.path.ends_with(']')) {
+        let (completed, failed) = items.entry(parent_path(&task.path).unwrap_or_default()).or_default();
+        *completed += usize::from(task.record.status == TaskStatus::Completed);
+        *failed += usize::from(task.record.status == TaskStatus::Failed);
+    }
+    let mut listed: HashMap<&str, usize> = HashMap::new();
+    let mut rows = vec![["TASK", "STATUS", "ATTEMPTS", "TOOK", "DETAIL"].map(str::to_owned).into()];
+    for TaskView { path, node, record } in &view.tasks {
+        if let Some((map, _)) = path.split_once('[') {
+            let listed = listed.entry(map).or_default();
+            if *listed >= MOST_ITEMS
+                || !matches!(record.status, TaskStatus::Running | TaskStatus::Failed | TaskStatus::Retrying)
+            {
+                continue;
+            }
+            *listed += 1;
+        }
+        let of_items =
+            record.opened.as_ref().filter(|_| view.plan.nodes[*node].map().is_some()).map(|opened| {
+                let (completed, failed) = items.get(path.as_str()).copied().unwrap_or_default();
+                format!(
+                    "{completed}/{} items done{}",
+                    opened.items,
+                    if failed > 0 { format!(", {failed} failed") } else { String::new() }
+                )
+            });
+        let error = record
+            .error
+            .as_ref()
+            .filter(|_| record.status == TaskStatus::Failed)
+            .map(|error| error.message.clone());
+        let end = record.ended_at.or((record.status == TaskStatus::Running).then_some(now));
+        rows.push(vec![
+            format!("{}{path}", if path.contains('[') { "  " } else { "" }),
+            paint(record.status).to_string(),
+            if record.attempts > 0 { record.attempts.to_string() } else { String::new() },
+            record
+                .started_at
+                .zip(end)
+                .map(|(start, end)| format_duration(end.since(start)))
+                .unwrap_or_default(),
+            one_line(&of_items.or(record.reason.clone()).or(error).unwrap_or_default(), 120),
+        ]);
+    }
+    rows
+}

@@ -1,0 +1,25 @@
+//! Exit codes.
+
+use wf_client::Error;
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Exit {
+    Done = 0,
+    Failed = 1,
+    /// Nothing ran.
+    Invalid = 2,
+    Unreachable = 4,
+    Interrupted = 130,
+}
+
+impl Exit {
+    pub fn of(error: &Error) -> Self {
+        match error {
+            Error::Invalid(_) | Error::Usage(_) | Error::Backend(wf_backend::Error::BadUrl(..)) => {
+                Self::Invalid
+            }
+            Error::Backend(wf_backend::Error::Unreachable { .. }) => Self::Unreachable,
+            Error::Backend(_) | Error::Output(_) => Self::Failed,
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! How a run has ended, and what to type next.
+
+use console::style;
+use wf_client::{Client, Overrides, Result, Run, Settings};
+use wf_proto::{ErrorCode, RunId, RunStatus, TaskError, TaskRecord, format_duration};
+
+use crate::{
+    exit::Exit,
+    terminal::{self, count, harmless, paint, quote, say},
+};
+
+const MOST_IN_FULL: usize = 3;
+
+/// `wf VERB RUN`, with what it takes to find the run from the current folder.
+pub fn command(settings: &Settings, verb: &str, run: &RunId) -> String {
+    let here = wf_client::state_project(&std::env::current_dir().unwrap_or_default());
+    let is_found =
+        Settings::load(&here, &Overrides::default()).is_ok_and(|usual| usual.state_dir == settings.state_dir);
+    match is_found || settings.services.is_some() {
+        true => format!("wf {verb} {run}"),
+        false => format!("wf --state-dir {} {verb} {run}", quote(&settings.state_dir.to_string_lossy())),
+    }
+}
+
+/// Prints the outputs to stdout and all else to stderr.
+pub async fn conclude(client: &Client, settings: &Settings, run: &Run) -> Result<Exit> {
+    let Run { id, spec, state } = run;
+    let next = |verb: &str| style(command(settings, verb, id)).for_stderr().bold();
+    match (state.status, &state.error) {
+        (RunStatus::Completed, _) => {
+            say(headline(run));
+            terminal::print_json(&client.outputs(run).await?)?;
+            Ok(Exit::Done)
+        }
+        (RunStatus::Running, _) => {
+            say(format_args!(
+                "Run {id} of {} goes on without this command.\nTo wait for it: {}\nTo stop it: {}",
+                spec.workflow,
+                next("wait"),
+                next("cancel")
+            ));
+            Ok(Exit::Interrupted)
+        }
+        (RunStatus::Failed, Some(error)) if error.code == ErrorCode::Setup => {
+            terminal::print_error(&wf_client::Error::Usage(harmless(&error.message)));
+            Ok(Exit::Invalid)
+        }
+        (status, error) => {
+            if let Some(error) = error {
+                explain(client, settings, run, error).await?;
+            }
+            say(format_args!("{}\nTo run what is left: {}", headline(run), next("resume")));
+            Ok(if status == RunStatus::Interrupted { Exit::Interrupted } else { Exit::Failed })
+        }
+    }
+}
+
+/// "Run k3x of triage completed in 2.1s: 5 tasks done"
+fn headline(Run { id, spec, state }: &Run) -> String {
+    let progress = &state.progress;
+    let took = state
+        .ended_at
+        .filter(|_| state.resumes == 0)
+        .map(|end| format!(" after {}", format_duration(end.since(spec.created_at))));
+    let others = [(progress.failed, "failed"), (progress.not_run, "not run"), (progress.remaining, "to go")];
+    let others = others
+        .into_iter()
+        .filter(|(number, _)| *number > 0)
+        .map(|(number, word)| format!("{} {word}", indicatif::HumanCount(number as u64)));
+    let parts: Vec<String> = [format!("{} done", count(progress.completed, "task"))]
+        .into_iter()
+        .chain(others)
+        .chain(terminal::tokens(state.usage))
+        .collect();
+    let was = if matches!(state.status, RunStatus::Cancelled | RunStatus::Interrupted) { "was " } else { "" };
+    format!(
+        "Run {id} of {} {was}{}{}: {}",
+        spec.workflow,
+        paint(state.status).for_stderr(),
+        took.unwrap_or_default(),
+        parts.join(", ")
+    )
+}
+
+async fn explain(client: &Client, settings: &Settings, run: &Run, error: &TaskError) -> Result<()> {
+    let label = style("error").for_stderr().red().bold();
+    let plan = client.plans.get(&run.spec.plan).await;
+    let mut paths: Vec<&str> = error.failed_tasks().collect();
+    // Several failures, or a map's: the run's own message says how many.
+    if !paths.first().is_some_and(|path| error.message.starts_with(&format!("`{path}`"))) {
+        let summary = paths
+            .first()
+            .and_then(|path| error.message.split_once(&format!("; `{path}` failed")))
+            .map_or(&*error.message, |(summary, _)| summary);
+        say(format_args!("{label}: {}\n", harmless(summary)));
+    }
+    let mut shown = Vec::new();
+    for path in std::mem::take(&mut paths) {
+        let Some(TaskRecord { error: Some(error), attempts, .. }) =
+            client.backend.task(&run.id, path).await?
+        else {
+            continue;
+        };
+        if shown.len() >= MOST_IN_FULL || shown.contains(&error.message) {
+            paths.push(path);
+            continue;
+        }
+        let after = if attempts > 1 { format!(" after {attempts} attempts") } else { String::new() };
+        say(format_args!(
+            "{label}[{}]: task `{path}` failed{after}: {}",
+            error.code.name(),
+            harmless(&error.message)
+        ));
+        if let Ok(plan) = &plan
+            && let Some((_, node)) = plan.locate(path).and_then(|mut chain| chain.pop())
+        {
+            say(format_args!("  {} {}", style("-->").for_stderr().blue(), plan.nodes[node].place));
+        }
+        for text in
+            [TaskError::LOG_TAIL, "traceback"].into_iter().filter_map(|detail| error.details.get(detail))
+        {
+            harmless(&text.to_string())
+                .lines()
+                .for_each(|line| say(format_args!("  {} {line}", style("|").for_stderr().blue())));
+        }
+        if error.details.contains_key(TaskError::LOG_TAIL) {
+            say(format_args!(
+                "  {} the whole log: {} {}",
+                style("=").for_stderr().blue(),
+                command(settings, "logs", &run.id),
+                quote(path)
+            ));
+        }
+        say("");
+        shown.push(error.message);
+    }
+    if !paths.is_empty() {
+        say(format_args!(
+            "Also failed: {}; `{}` says why.",
+            paths.join(", "),
+            command(settings, "status", &run.id)
+        ));
+    }
+    Ok(())
+}

@@ -1,0 +1,114 @@
+//! Writing to stdout and stderr. A reader that has gone away is no reason to panic.
+
+use std::{
+    fmt::Display,
+    io::{IsTerminal, Write},
+};
+
+use console::{StyledObject, style};
+use wf_client::Error;
+use wf_proto::{Usage, Value};
+
+/// To stdout. It is an error if the text may not have arrived, unless its reader just left.
+pub fn print_bytes(bytes: &[u8]) -> Result<(), Error> {
+    let mut stdout = std::io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(Error::Output(error)),
+        _ => Ok(()),
+    }
+}
+
+pub fn print(text: impl Display) -> Result<(), Error> {
+    print_bytes(format!("{text}\n").as_bytes())
+}
+
+/// Indented for a person, and on one line for a program.
+pub fn print_json(value: &Value) -> Result<(), Error> {
+    match std::io::stdout().is_terminal() {
+        true => print(serde_json::to_string_pretty(value).unwrap_or_default()),
+        false => print(value.to_json()),
+    }
+}
+
+/// To stderr.
+pub fn say(text: impl Display) {
+    _ = writeln!(std::io::stderr(), "{text}");
+}
+
+pub fn print_error(error: &Error) {
+    match error {
+        Error::Invalid(diagnostics) => say(diagnostics.render(console::colors_enabled_stderr())),
+        other => say(format_args!("{}: {other}", style("error").for_stderr().red().bold())),
+    }
+}
+
+pub fn warn(text: impl Display) {
+    say(format_args!("{}: {text}", style("warning").for_stderr().yellow().bold()));
+}
+
+/// Services log what they do. Other commands log only trouble.
+pub fn start_logging(is_service: bool) {
+    use tracing::Level;
+    use tracing_subscriber::{filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
+    let level = if is_service { Level::INFO } else { Level::WARN };
+    let layer = fmt::layer().with_writer(std::io::stderr).with_target(false);
+    tracing_subscriber::registry().with(layer).with(Targets::new().with_target("wf", level)).init();
+}
+
+/// A run's or task's status in its colour.
+pub fn paint<D: Display>(status: D) -> StyledObject<D> {
+    match status.to_string().as_str() {
+        "completed" => style(status).green(),
+        "failed" => style(status).red(),
+        "running" => style(status).cyan(),
+        "retrying" | "interrupted" | "cancelled" | "aborted" => style(status).yellow(),
+        _ => style(status).dim(),
+    }
+}
+
+/// A task's text, without what would steer the terminal.
+pub fn harmless(text: &str) -> String {
+    console::strip_ansi_codes(text)
+        .replace('\r', "\n")
+        .replace(|c: char| c.is_control() && c != '\n' && c != '\t', "")
+}
+
+pub fn one_line(text: &str, width: usize) -> String {
+    console::truncate_str(harmless(text).lines().next().unwrap_or_default(), width, "…").into_owned()
+}
+
+/// "1 task", "2,000 tasks"
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    let number = number.try_into().unwrap_or(u64::MAX);
+    format!("{} {noun}{}", indicatif::HumanCount(number), if number == 1 { "" } else { "s" })
+}
+
+pub fn tokens(usage: Usage) -> Option<String> {
+    let (input, output) =
+        (indicatif::HumanCount(usage.input_tokens), indicatif::HumanCount(usage.output_tokens));
+    (usage.calls > 0).then(|| format!("{input} tokens in, {output} out"))
+}
+
+/// As one word of a shell command.
+pub fn quote(word: &str) -> String {
+    match word.chars().all(|c| c.is_alphanumeric() || "/._-:+@=".contains(c)) {
+        true => word.to_owned(),
+        false => format!("'{}'", word.replace('\'', "'\\''")),
+    }
+}
+
+/// Rows with their columns lined up.
+pub fn table(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell| console::measure_text_width(cell)).max()
+    };
+    let widths: Vec<usize> = (0..).map_while(width).collect();
+    let line = |row: &Vec<String>| {
+        let cells = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| console::pad_str(cell, *width, console::Alignment::Left, None));
+        cells.collect::<Vec<_>>().join("  ").trim_end().to_owned()
+    };
+    rows.iter().map(line).collect::<Vec<_>>().join("\n")
+}

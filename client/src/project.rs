@@ -1,0 +1,28 @@
+//! Which folder is the project.
+
+use std::path::{Path, PathBuf};
+
+pub const SETTINGS_FILE: &str = "wf.toml";
+pub const STATE_DIR: &str = ".wf/state";
+
+fn is_marked(folder: &Path) -> bool {
+    folder.join(SETTINGS_FILE).is_file() || folder.join(".git").exists()
+}
+
+/// The nearest folder at or above the absolute `folder` that holds `wf.toml` or `.git`, else `folder`.
+pub fn project_root(folder: &Path) -> PathBuf {
+    folder.ancestors().find(|folder| is_marked(folder)).unwrap_or(folder).to_owned()
+}
+
+/// The project whose runs a command in `folder` means. After `wf run jobs/flow.yaml` with nothing to mark
+/// a root, that is `jobs`, provided that no other folder nearby has runs too.
+pub fn state_project(folder: &Path) -> PathBuf {
+    let has_state = |folder: &Path| folder.join(STATE_DIR).is_dir();
+    if let Some(above) = folder.ancestors().find(|folder| is_marked(folder) || has_state(folder)) {
+        return above.to_owned();
+    }
+    let below = ignore::WalkBuilder::new(folder).max_depth(Some(2)).build().flatten().take(2000);
+    let found: Vec<PathBuf> =
+        below.map(ignore::DirEntry::into_path).filter(|below| has_state(below)).take(2).collect();
+    if let [only] = &found[..] { only.clone() } else { folder.to_owned() }
+}

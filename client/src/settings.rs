@@ -1,0 +1,180 @@
+//! Settings: flags, then the environment, then the project's `wf.toml`, then the user's.
+
+use std::{
+    collections::BTreeMap,
+    num::NonZeroU16,
+    path::{Path, PathBuf},
+};
+
+use serde::Deserialize;
+use wf_proto::{SlotKind, Slots, limits};
+use wf_workflow::plan::Models;
+
+use crate::{
+    Error, Result,
+    project::{SETTINGS_FILE, STATE_DIR},
+};
+
+#[derive(Debug, Clone)]
+pub struct Settings {
+    /// Set for a cluster.
+    pub services: Option<Services>,
+    pub state_dir: PathBuf,
+    pub python: PathBuf,
+    pub slots: Slots,
+    pub models: Models,
+    /// Where a worker lays out snapshots.
+    pub cache_dir: PathBuf,
+}
+
+#[derive(Debug, Clone)]
+pub struct Services {
+    pub amqp_url: String,
+    pub redis_url: String,
+    pub namespace: String,
+}
+
+/// What flags can set.
+#[derive(Debug, Clone, Default)]
+pub struct Overrides {
+    pub state_dir: Option<PathBuf>,
+    pub model: Option<String>,
+    pub slots: Vec<(SlotKind, usize)>,
+}
+
+/// One `wf.toml`, or the environment in its shape.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Layer {
+    amqp_url: Option<String>,
+    redis_url: Option<String>,
+    namespace: Option<String>,
+    state_dir: Option<PathBuf>,
+    model: Option<String>,
+    python: PythonLayer,
+    slots: std::collections::HashMap<SlotKind, NonZeroU16>,
+    /// Aliases.
+    models: BTreeMap<String, String>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct PythonLayer {
+    interpreter: Option<PathBuf>,
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+/// `$VARIABLE/wf`, or `~/USUAL/wf`.
+fn user_folder(variable_name: &str, usual: &str) -> Option<PathBuf> {
+    Some(
+        variable(variable_name)
+            .map(PathBuf::from)
+            .or_else(|| Some(std::env::home_dir()?.join(usual)))?
+            .join("wf"),
+    )
+}
+
+impl Layer {
+    fn of_environment(overrides: &Overrides) -> Self {
+        let layer = Self {
+            amqp_url: variable("WF_AMQP_URL"),
+            redis_url: variable("WF_REDIS_URL"),
+            namespace: variable("WF_NAMESPACE"),
+            state_dir: overrides.state_dir.clone().or(variable("WF_STATE_DIR").map(PathBuf::from)),
+            model: overrides.model.clone().or(variable("WF_MODEL")),
+            python: PythonLayer { interpreter: variable("WF_PYTHON").map(PathBuf::from) },
+            ..Self::default()
+        };
+        layer.anchored(&std::env::current_dir().unwrap_or_default())
+    }
+
+    fn of_folder(folder: &Path) -> Result<Self> {
+        let path = folder.join(SETTINGS_FILE);
+        if !path.exists() {
+            return Ok(Self::default());
+        }
+        let text = wf_workflow::read_text(&path, &limits::FILE_BYTES);
+        let text = text.map_err(|cause| Error::Usage(format!("cannot read {}: {cause}", path.display())))?;
+        // The line itself is not shown, as it may hold a password.
+        let layer: Self = toml::from_str(&text).map_err(|error| {
+            let line = text[..error.span().map_or(0, |span| span.start)].split('\n').count();
+            Error::Usage(format!("{}:{line}: {}", path.display(), error.message()))
+        })?;
+        Ok(layer.anchored(folder))
+    }
+
+    /// Tasks run in other folders, so relative paths are settled here. A bare program name is left for `PATH`.
+    fn anchored(mut self, folder: &Path) -> Self {
+        self.state_dir = self.state_dir.map(|path| folder.join(path));
+        self.python.interpreter = self
+            .python
+            .interpreter
+            .map(|path| if path.iter().count() > 1 { folder.join(path) } else { path });
+        self
+    }
+}
+
+impl Settings {
+    pub fn load(project: &Path, overrides: &Overrides) -> Result<Self> {
+        let user =
+            user_folder("XDG_CONFIG_HOME", ".config").map(|folder| Layer::of_folder(&folder)).transpose()?;
+        let layers = [Layer::of_environment(overrides), Layer::of_folder(project)?, user.unwrap_or_default()];
+        let text =
+            |field: fn(&Layer) -> &Option<String>| layers.iter().find_map(|layer| field(layer).clone());
+
+        let namespace = text(|layer| &layer.namespace).unwrap_or_else(|| "default".into());
+        if !(1..=64).contains(&namespace.len())
+            || !namespace.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
+        {
+            return Err(Error::Usage(format!(
+                "the namespace `{namespace}` must be up to 64 letters, digits, `-` and `_`"
+            )));
+        }
+        let half = |set, missing| {
+            Error::Usage(format!(
+                "{set} is set but {missing} is not; set both for a cluster, or neither to run here"
+            ))
+        };
+        let services = match (text(|layer| &layer.amqp_url), text(|layer| &layer.redis_url)) {
+            (Some(amqp_url), Some(redis_url)) => Some(Services { amqp_url, redis_url, namespace }),
+            (None, None) => None,
+            (Some(_), None) => return Err(half("WF_AMQP_URL", "WF_REDIS_URL")),
+            (None, Some(_)) => return Err(half("WF_REDIS_URL", "WF_AMQP_URL")),
+        };
+
+        let mut models = Models { default: text(|layer| &layer.model), ..Models::default() };
+        models.aliases.extend(layers.iter().rev().flat_map(|layer| layer.models.clone()));
+        let slots = Slots::from_fn(|kind| {
+            let flag = overrides.slots.iter().rfind(|(of, _)| *of == kind).map(|(_, count)| *count);
+            flag.or(layers.iter().find_map(|layer| layer.slots.get(&kind)).map(|count| count.get().into()))
+                .unwrap_or_else(|| usual_slots(kind))
+        });
+        Ok(Self {
+            services,
+            state_dir: layers
+                .iter()
+                .find_map(|layer| layer.state_dir.clone())
+                .unwrap_or_else(|| project.join(STATE_DIR)),
+            python: layers
+                .iter()
+                .find_map(|layer| layer.python.interpreter.clone())
+                .unwrap_or_else(|| "python3".into()),
+            slots,
+            models,
+            cache_dir: user_folder("XDG_CACHE_HOME", ".cache")
+                .unwrap_or_else(|| std::env::temp_dir().join("wf"))
+                .join("workers"),
+        })
+    }
+}
+
+/// Tasks mostly wait, on a model or a network, so these are well above the number of cores.
+fn usual_slots(kind: SlotKind) -> usize {
+    match kind {
+        SlotKind::Shell => 16,
+        SlotKind::Function | SlotKind::Prompt => 64,
+    }
+}

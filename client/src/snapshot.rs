@@ -1,0 +1,189 @@
+//! A project's files, stored by content hash for workers that have no copy of it.
+
+use std::{
+    collections::{BTreeMap, HashSet},
+    fs::File,
+    io::Read,
+    os::unix::fs::PermissionsExt,
+    path::{Component, Path, PathBuf},
+};
+
+use wf_backend::{Backend, Txn};
+use wf_proto::{Blob, Hash, Object, Snapshot, SnapshotEntry, Value, codec, limits};
+use wf_workflow::{Plan, Template, matching_files, plan::Source};
+
+use crate::{Error, Result, project::STATE_DIR};
+
+/// A large file is stored in pieces of this size, and about this much is uploaded at once.
+const CHUNK_BYTES: usize = 4 << 20;
+
+/// Uploads what the store lacks of the project, and returns the snapshot as a blob yet to be stored.
+pub async fn take(backend: &Backend, root: &Path, plan: &Plan, parameters: &Object) -> Result<Blob> {
+    let mut entries = walk(root)?;
+    entries.extend(named_by_inputs(root, plan, parameters)?);
+    let files = entries.iter().filter(|(_, entry)| matches!(entry, SnapshotEntry::File { .. }));
+    let size: u64 =
+        files.filter_map(|(path, _)| root.join(path).metadata().ok()).map(|metadata| metadata.len()).sum();
+    limits::SNAPSHOT_BYTES.check(size.try_into().unwrap_or(usize::MAX)).map_err(|refusal| {
+        Error::Usage(format!(
+            "{} holds {} MiB, and {refusal}; or list what tasks do not need in .wfignore",
+            root.display(),
+            size >> 20
+        ))
+    })?;
+
+    let (mut pending, mut pending_bytes, mut seen) = (Vec::new(), 0, HashSet::new());
+    for (path, entry) in &mut entries {
+        let SnapshotEntry::File { chunks, executable } = entry else { continue };
+        let unreadable = |error: std::io::Error| {
+            Error::Usage(format!(
+                "cannot read {}: {error}; fix that, or list it in .wfignore",
+                root.join(path).display()
+            ))
+        };
+        let mut file = File::open(root.join(path)).map_err(unreadable)?;
+        *executable = file.metadata().map_err(unreadable)?.permissions().mode() & 0o100 != 0;
+        loop {
+            let mut bytes = Vec::new();
+            if file.by_ref().take(CHUNK_BYTES as u64).read_to_end(&mut bytes).map_err(unreadable)? == 0 {
+                break;
+            }
+            let blob = Blob::new(bytes.into());
+            chunks.push(blob.hash.clone());
+            if seen.insert(blob.hash.clone()) {
+                pending_bytes += blob.bytes.len();
+                pending.push(blob);
+            }
+            if pending_bytes >= CHUNK_BYTES {
+                upload(backend, std::mem::take(&mut pending)).await?;
+                pending_bytes = 0;
+            }
+        }
+    }
+    upload(backend, pending).await?;
+    Ok(Blob::new(codec::encode(&Snapshot(entries.into_iter().collect()))))
+}
+
+async fn upload(backend: &Backend, blobs: Vec<Blob>) -> Result<()> {
+    let hashes: Vec<Hash> = blobs.iter().map(|blob| blob.hash.clone()).collect();
+    let stored = backend.store.has_blobs(hashes).await?;
+    let mut txn = Txn::default();
+    txn.add_blobs(blobs.into_iter().zip(stored).filter_map(|(blob, stored)| (!stored).then_some(blob)));
+    if !txn.writes.is_empty() {
+        backend.store.commit(txn).await?;
+    }
+    Ok(())
+}
+
+fn holds_secrets(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name == ".env" || name.to_string_lossy().starts_with(".env."))
+}
+
+fn unread_file() -> SnapshotEntry {
+    SnapshotEntry::File { chunks: Vec::new(), executable: false }
+}
+
+fn walk(root: &Path) -> Result<BTreeMap<PathBuf, SnapshotEntry>> {
+    let mut walker = ignore::WalkBuilder::new(root);
+    let is_inside_repository = root.ancestors().skip(1).any(|folder| folder.join(".git").exists());
+    walker.hidden(false).ignore(false).require_git(false).add_custom_ignore_filename(".wfignore");
+    walker.parents(is_inside_repository && !root.join(".git").exists()).filter_entry(|entry| {
+        let (path, name) = (entry.path(), entry.file_name());
+        // A virtual environment works only where it was made.
+        let is_local = name == ".git"
+            || name == "__pycache__"
+            || path.ends_with(STATE_DIR)
+            || path.join("pyvenv.cfg").exists();
+        !is_local && !holds_secrets(path)
+    });
+    let mut entries = BTreeMap::new();
+    for entry in walker.build().skip(1) {
+        let entry = entry.map_err(|error| {
+            Error::Usage(format!("cannot read the project: {error}; fix that, or list it in .wfignore"))
+        })?;
+        let (Some(kind), Ok(path)) = (entry.file_type(), entry.path().strip_prefix(root)) else { continue };
+        let kept = if kind.is_symlink() {
+            entry.path().read_link().ok().map(SnapshotEntry::Link)
+        } else if kind.is_dir() {
+            Some(SnapshotEntry::Folder)
+        } else {
+            kind.is_file().then(unread_file)
+        };
+        entries.extend(kept.filter(|_| path.to_str().is_some()).map(|kept| (path.to_owned(), kept)));
+    }
+    Ok(entries)
+}
+
+/// The files that inputs name, ignored or not, with their folders.
+fn named_by_inputs(
+    root: &Path,
+    plan: &Plan,
+    parameters: &Object,
+) -> Result<BTreeMap<PathBuf, SnapshotEntry>> {
+    let context = Value::object([("parameters", parameters.clone().into())]);
+    let mut entries = BTreeMap::new();
+    for (id, node) in plan.nodes.iter().enumerate() {
+        let sources = node
+            .inputs
+            .iter()
+            .filter_map(|input| if let Source::File(file) = &input.source { Some(file) } else { None });
+        for pattern in
+            sources.filter_map(|file| file.path.render(&context).ok().or_else(|| as_glob(&file.path)))
+        {
+            let refuse = |cause: &str| {
+                Error::Usage(format!("{}: workers cannot read `{pattern}`: {cause}", node.place))
+            };
+            // An absolute path means the worker's own file.
+            let files = matching_files(&root.join(plan.folder(id)), &pattern)
+                .unwrap_or_default()
+                .into_iter()
+                .filter(|file| file.is_relative());
+            for file in files {
+                let outside = || {
+                    refuse(&format!(
+                        "it is outside the project {}; a wf.toml higher up moves the root there",
+                        root.display()
+                    ))
+                };
+                let path = normalize(&plan.folder(id).join(file)).ok_or_else(outside)?;
+                if holds_secrets(&path) {
+                    return Err(refuse(
+                        "a .env file never leaves this machine; set the variables on the workers",
+                    ));
+                }
+                entries.extend(
+                    path.ancestors()
+                        .skip(1)
+                        .filter(|folder| *folder != Path::new(""))
+                        .map(|folder| (folder.to_owned(), SnapshotEntry::Folder)),
+                );
+                entries.insert(path, unread_file());
+            }
+        }
+    }
+    Ok(entries)
+}
+
+/// `data/{{ item }}.txt` may name any of `data/*.txt`. A path that starts with a value could name anything.
+fn as_glob(path: &Template) -> Option<String> {
+    let mut parts = path.source().split("{{");
+    let start = parts
+        .next()
+        .filter(|start| start.trim_start_matches("./").contains('/') && !start.starts_with(".."))?;
+    parts.try_fold(start.to_owned(), |glob, part| {
+        Some(format!("{}*{}", glob.trim_end_matches('*'), part.split_once("}}")?.1))
+    })
+}
+
+/// Without `.` and `..`. `None` if it leads out of where it starts.
+fn normalize(path: &Path) -> Option<PathBuf> {
+    let mut normal = PathBuf::new();
+    for part in path.components() {
+        match part {
+            Component::Normal(name) => normal.push(name),
+            Component::ParentDir => normal.pop().then_some(())?,
+            _ => {}
+        }
+    }
+    Some(normal)
+}

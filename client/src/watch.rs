@@ -1,0 +1,101 @@
+//! Waiting for a run, and following its output.
+
+use std::time::Duration;
+
+use wf_backend::{Cursor, layout, members::Roster};
+use wf_proto::{LogChunk, Role, RunId, RunStatus, codec};
+
+use crate::{Client, Error, Result, Run};
+
+/// Nothing announces that an embedded run's process has died, so its lock is looked at this often.
+const LOOK_EVERY: Duration = Duration::from_millis(250);
+/// A service that stays away this long ends the wait. The run is not affected.
+const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
+
+impl Client {
+    /// Returns when the run is `interrupted`, or when `command` has been applied and `is_enough` holds.
+    pub async fn wait(
+        &self,
+        id: &RunId,
+        command: Option<&str>,
+        is_enough: impl Fn(RunStatus) -> bool,
+    ) -> Result<Run> {
+        let mut cursor = Cursor::default();
+        let mut outage = None;
+        loop {
+            match self.look(id, command, &is_enough, &mut cursor).await {
+                Ok(Some(run)) => return Ok(run),
+                Ok(None) => outage = None,
+                Err(Error::Backend(error))
+                    if error.is_transient()
+                        && outage.get_or_insert_with(std::time::Instant::now).elapsed() < LONGEST_OUTAGE =>
+                {
+                    tokio::time::sleep(LOOK_EVERY).await;
+                }
+                Err(error) => return Err(error),
+            }
+        }
+    }
+
+    async fn look(
+        &self,
+        id: &RunId,
+        command: Option<&str>,
+        is_enough: impl Fn(RunStatus) -> bool,
+        cursor: &mut Cursor,
+    ) -> Result<Option<Run>> {
+        let was_ownerless = self.backend.is_ownerless(id);
+        let is_applied = match command {
+            Some(command) => self.backend.is_applied(id, command).await?,
+            None => true,
+        };
+        let mut run = self.run(id).await?.ok_or_else(|| Error::Usage(format!("run {id} is gone")))?;
+        if !is_applied && was_ownerless {
+            run.state.status = RunStatus::Interrupted;
+        }
+        if run.state.status == RunStatus::Interrupted || (is_applied && is_enough(run.state.status)) {
+            return Ok(Some(run));
+        }
+        let wait = if self.backend.is_embedded() { LOOK_EVERY } else { 20 * LOOK_EVERY };
+        let entries = self.backend.store.follow(vec![(layout::events(id), *cursor)], wait).await?;
+        *cursor = entries.last().map_or(*cursor, |entry| entry.cursor);
+        Ok(None)
+    }
+
+    /// The next pieces of what the run's tasks have printed. With `wait`, it waits a little for some.
+    pub async fn output(&self, id: &RunId, cursor: &mut Cursor, wait: bool) -> Result<Vec<LogChunk>> {
+        let wait = if wait { LOOK_EVERY } else { Duration::ZERO };
+        let entries = self.backend.store.follow(vec![(layout::output(id), *cursor)], wait).await?;
+        *cursor = entries.last().map_or(*cursor, |entry| entry.cursor);
+        Ok(entries
+            .iter()
+            .map(|entry| codec::decode(&entry.bytes))
+            .collect::<Result<_, _>>()
+            .map_err(wf_backend::Error::from)?)
+    }
+
+    /// The paths of the tasks that workers hold, the longest-held first.
+    pub async fn running_tasks(&self, id: &RunId) -> Result<Vec<String>> {
+        let deliveries = self.backend.deliveries(id).await?;
+        let mut claimed: Vec<_> =
+            deliveries.into_iter().filter_map(|(token, claim)| Some((claim?.at, token))).collect();
+        claimed.sort();
+        let paths =
+            claimed.into_iter().map(|(_, token)| wf_proto::Token::from(token.as_str()).path().to_owned());
+        Ok(paths.filter(|path| !path.is_empty()).collect())
+    }
+
+    /// What a cluster lacks to run anything: "scheduler" or "worker".
+    pub async fn missing_role(&self) -> Result<Option<&'static str>> {
+        if self.backend.is_embedded() {
+            return Ok(None);
+        }
+        let roster = Roster::read(&self.backend.store).await?;
+        let schedulers = roster.members.values().filter(|member| member.role == Role::Scheduler).count();
+        Ok(if schedulers == 0 {
+            Some("scheduler")
+        } else {
+            (schedulers == roster.members.len()).then_some("worker")
+        })
+    }
+}

@@ -1,0 +1,3 @@
+//! Clients of outside services. They know nothing of runs and tasks.
+
+pub mod model;

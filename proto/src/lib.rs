@@ -1,0 +1,36 @@
+//! What every part of wf agrees on: ids, states, errors, values and the stored and wire formats.
+//!
+//! Nothing here does I/O.
+
+pub mod codec;
+mod error;
+mod ids;
+pub mod limits;
+mod message;
+mod model;
+mod packed;
+mod record;
+mod status;
+mod time;
+pub mod trace;
+mod value;
+
+pub use error::{ErrorCode, TaskError};
+pub use ids::{Hash, NodeId, RunId, Token};
+pub use message::{
+    Command, Delivery, Inbound, LogChunk, Member, Outcome, Phase, Report, Role, SlotKind, Slots,
+};
+pub use model::{Model, Provider};
+pub use packed::{Blob, Packed, Packer};
+pub use record::{
+    MapProgress, Opened, PAGE_ITEMS, Progress, Project, RunSpec, RunState, Snapshot, SnapshotEntry,
+    TaskRecord, Usage,
+};
+pub use status::{RunStatus, TaskStatus};
+pub use time::{Timestamp, format_duration};
+pub use value::{Object, Value};
+
+/// For `skip_serializing_if`: fields at their default take no room in the store.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -1,0 +1,171 @@
+//! What clients, schedulers and workers tell each other.
+
+use std::ops::{Index, IndexMut};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use crate::{
+    Hash, NodeId, Opened, Packed, Project, RunId, RunSpec, TaskError, Timestamp, Token, Usage, is_default,
+};
+
+/// A worker has a number of slots of each kind, and there is a queue for each.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SlotKind {
+    Shell,
+    Function,
+    /// Model calls, and whatever else only waits or evaluates.
+    Prompt,
+}
+
+impl SlotKind {
+    pub const ALL: [Self; 3] = [Self::Shell, Self::Function, Self::Prompt];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Shell => "shell",
+            Self::Function => "function",
+            Self::Prompt => "prompt",
+        }
+    }
+}
+
+/// One `T` for each slot kind.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Slots<T = usize>(pub [T; 3]);
+
+impl<T> Slots<T> {
+    pub fn from_fn(make: impl FnMut(SlotKind) -> T) -> Self {
+        Self(SlotKind::ALL.map(make))
+    }
+}
+
+impl<T> Index<SlotKind> for Slots<T> {
+    type Output = T;
+
+    fn index(&self, kind: SlotKind) -> &T {
+        &self.0[kind as usize]
+    }
+}
+
+impl<T> IndexMut<SlotKind> for Slots<T> {
+    fn index_mut(&mut self, kind: SlotKind) -> &mut T {
+        &mut self.0[kind as usize]
+    }
+}
+
+/// The part of a task that is to be done.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Phase {
+    /// Before a run's first task: are the keys there, and do the functions import?
+    Check { finished: Vec<NodeId> },
+    /// Decide whether the task runs at all.
+    Gate,
+    /// Resolve the inputs of a task that holds other tasks.
+    Open,
+    /// Run a step.
+    Execute,
+    /// Compute the outputs of a task that holds other tasks.
+    Close,
+}
+
+/// One hand-over of work. Its run and token travel beside it, in the message's headers.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Delivery {
+    pub plan: Hash,
+    pub project: Project,
+    pub node: NodeId,
+    pub phase: Phase,
+    pub attempt: u32,
+    /// The idempotency key is made of this and the task's path.
+    pub key_seed: u64,
+    /// The values that the phase reads, and no others.
+    pub scope: Packed,
+    /// What the previous attempt left for this one.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub checkpoint: Option<Packed>,
+    /// The task is suspected of killing workers, so nothing else may run beside it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub alone: bool,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    /// A check or a gate lets the work go on.
+    Passed,
+    Skipped {
+        reason: String,
+    },
+    Opened(Opened),
+    Completed {
+        outputs: Packed,
+    },
+    Failed {
+        error: TaskError,
+        checkpoint: Option<Packed>,
+    },
+    /// Deliver the same attempt again later. Without a time, the scheduler backs off by itself.
+    Suspended {
+        until: Option<Timestamp>,
+        cause: TaskError,
+    },
+}
+
+impl From<TaskError> for Outcome {
+    fn from(error: TaskError) -> Self {
+        Self::Failed { error, checkpoint: None }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Report {
+    pub token: Token,
+    pub outcome: Outcome,
+    pub started_at: Timestamp,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub usage: Usage,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Command {
+    Cancel,
+    Resume {
+        from_task: Option<String>,
+        /// The sender has already run [`Phase::Check`].
+        checked: bool,
+    },
+}
+
+/// An entry of a partition's inbox.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Inbound {
+    Start { run: RunId, spec: Box<RunSpec>, checked: bool },
+    Command { run: RunId, id: String, command: Command },
+    Report { run: RunId, report: Report },
+}
+
+/// A piece of what a task printed.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct LogChunk {
+    pub task: String,
+    pub attempt: u32,
+    pub bytes: Bytes,
+}
+
+/// A process's registration in a cluster.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Member {
+    pub role: Role,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    Scheduler,
+    Worker { slots: Slots },
+}

@@ -1,0 +1,169 @@
+//! What the store holds about runs and tasks.
+
+use std::{ops::AddAssign, path::PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Hash, Packed, RunStatus, TaskError, TaskStatus, Timestamp, Token, is_default, trace::RunTrace};
+
+/// The items and the values of a map are stored in pages of this many.
+pub const PAGE_ITEMS: usize = 1024;
+
+/// What was submitted.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct RunSpec {
+    pub workflow: String,
+    pub plan: Hash,
+    pub project: Project,
+    pub parameters: Packed,
+    /// The environment variables that the scheduler's expressions read.
+    pub env: Packed,
+    pub created_at: Timestamp,
+    /// Tells this run from an earlier one with the same id.
+    pub nonce: u64,
+    pub trace: RunTrace,
+}
+
+/// Where a run's files are.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Project {
+    Folder(PathBuf),
+    /// A blob that holds a [`Snapshot`].
+    Snapshot(Hash),
+}
+
+/// A project's files, by their paths from its root.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Snapshot(pub Vec<(PathBuf, SnapshotEntry)>);
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SnapshotEntry {
+    Folder,
+    File { chunks: Vec<Hash>, executable: bool },
+    Link(PathBuf),
+}
+
+/// Where a run stands. Only its scheduler changes this.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct RunState {
+    pub status: RunStatus,
+    pub checked: bool,
+    /// How often the run was resumed after it had ended.
+    pub resumes: u32,
+    pub progress: Progress,
+    #[serde(skip_serializing_if = "is_default")]
+    pub usage: Usage,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ended_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub outputs: Option<Packed>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub error: Option<TaskError>,
+}
+
+/// Enough to show a run's progress without reading its tasks.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Progress {
+    pub completed: usize,
+    pub failed: usize,
+    /// Skipped, aborted or cancelled.
+    pub not_run: usize,
+    /// The tasks known so far that have not ended. It grows when a map opens.
+    pub remaining: usize,
+    /// A few of the maps that are under way.
+    #[serde(skip_serializing_if = "is_default")]
+    pub maps: Vec<MapProgress>,
+    /// A few of the tasks that wait for a timer, and why.
+    #[serde(skip_serializing_if = "is_default")]
+    pub delayed: Vec<(String, String)>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct MapProgress {
+    pub task: String,
+    pub ended: usize,
+    pub total: usize,
+}
+
+/// A task that has not started has no record.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TaskRecord {
+    pub status: TaskStatus,
+    pub attempts: u32,
+    /// Attempts made before the last resume, which the retry policy does not count.
+    #[serde(skip_serializing_if = "is_default")]
+    pub earlier_attempts: u32,
+    /// Drawn anew when the task is redone from scratch, to change its idempotency key.
+    #[serde(skip_serializing_if = "is_default")]
+    pub generation: u32,
+    /// Workers lost while they held this attempt.
+    #[serde(skip_serializing_if = "is_default")]
+    pub losses: u32,
+    /// Suspensions of this attempt.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pauses: u32,
+    /// The one delivery whose result counts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub token: Option<Token>,
+    /// When a delay ends, or when a task that holds others times out.
+    #[serde(skip_serializing_if = "is_default")]
+    pub wake_at: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub started_at: Option<Timestamp>,
+    /// When the task could first have started. Kept only for its span.
+    #[serde(skip_serializing_if = "is_default")]
+    pub span_start: Option<Timestamp>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub ended_at: Option<Timestamp>,
+    /// A map's item, kept while its task is under way so that a restart need not load its page.
+    #[serde(skip_serializing_if = "is_default")]
+    pub item: Option<Packed>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub opened: Option<Box<Opened>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub checkpoint: Option<Packed>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub outputs: Option<Packed>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub error: Option<TaskError>,
+    /// The task failed, and its error policy lets the run go on.
+    #[serde(skip_serializing_if = "is_default")]
+    pub handled: bool,
+    /// Why the task waits, or did not run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub reason: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub usage: Usage,
+}
+
+/// What a task that holds others worked out when it began. It stays the same through resumes.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Opened {
+    /// The inputs that tasks inside read.
+    pub inputs: Packed,
+    /// A map's items: each page is a list, or a blob that holds one.
+    pub pages: Vec<Packed>,
+    pub items: usize,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Usage {
+    pub calls: u64,
+    /// Cached tokens included.
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, other: Self) {
+        self.calls += other.calls;
+        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
+    }
+}

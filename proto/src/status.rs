@@ -1,0 +1,96 @@
+//! The states of runs and tasks, and the one table of a task's transitions.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TaskStatus {
+    #[default]
+    Pending,
+    /// For other tasks, or suspended until a time.
+    Waiting,
+    /// For a slot. A step stays `Ready` in the store while it runs; its claim tells the two apart.
+    Ready,
+    Running,
+    Retrying,
+    Completed,
+    Failed,
+    Skipped,
+    Aborted,
+    Cancelled,
+}
+
+impl TaskStatus {
+    pub fn may_become(self, next: Self) -> bool {
+        use TaskStatus::*;
+        match self {
+            Pending => matches!(next, Ready | Running | Failed | Skipped | Aborted | Cancelled),
+            Ready => matches!(next, Running | Waiting | Retrying | Completed | Failed | Aborted | Cancelled),
+            Running => matches!(next, Completed | Failed | Aborted | Cancelled),
+            Waiting | Retrying => matches!(next, Ready | Aborted | Cancelled),
+            // Only a resume leads out of these, and it starts the task anew.
+            Completed | Failed | Skipped | Aborted | Cancelled => false,
+        }
+    }
+
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Completed | Self::Failed | Self::Skipped | Self::Aborted | Self::Cancelled)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pending => "pending",
+            Self::Waiting => "waiting",
+            Self::Ready => "ready",
+            Self::Running => "running",
+            Self::Retrying => "retrying",
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Skipped => "skipped",
+            Self::Aborted => "aborted",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RunStatus {
+    #[default]
+    Running,
+    /// Never stored: an embedded run that is `Running`, but that no process owns.
+    Interrupted,
+    Completed,
+    Failed,
+    Cancelled,
+}
+
+impl RunStatus {
+    pub fn has_ended(self) -> bool {
+        matches!(self, Self::Completed | Self::Failed | Self::Cancelled)
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Running => "running",
+            Self::Interrupted => "interrupted",
+            Self::Completed => "completed",
+            Self::Failed => "failed",
+            Self::Cancelled => "cancelled",
+        }
+    }
+}
+
+impl fmt::Display for TaskStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl fmt::Display for RunStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}

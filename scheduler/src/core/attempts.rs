@@ -1,0 +1,213 @@
+//! Deliveries, and what follows when an attempt fails, is suspended or loses its worker.
+
+use std::{sync::LazyLock, time::Duration};
+
+use wf_proto::{
+    Delivery, ErrorCode, Packed, Phase, Report, SlotKind, TaskError, TaskStatus, Timestamp, Token,
+    format_duration,
+};
+use wf_workflow::plan::{ErrorMatch, RetryPolicy, Step};
+
+use super::{
+    Dispatch, Effect, Run,
+    lifecycle::first_line,
+    task::{Idle, TaskKey},
+};
+
+/// After this many lost workers a delivery runs alone, so that a further loss is its own doing.
+const LOSSES_BEFORE_ALONE: u32 = 2;
+
+/// For a model call with no policy of its own.
+static MODEL_RETRIES: LazyLock<RetryPolicy> = LazyLock::new(|| {
+    let retry_on = [ErrorCode::Transient, ErrorCode::Validation]
+        .map(|code| ErrorMatch { code: Some(code), pattern: None });
+    RetryPolicy { retry_on: retry_on.into(), ..RetryPolicy::default() }
+});
+
+impl Run {
+    /// What a delivery of the task asks for. It follows from the record, so it survives a restart.
+    fn phase(&self, key: TaskKey) -> Phase {
+        match self.tasks[key].record.status {
+            TaskStatus::Pending => Phase::Gate,
+            TaskStatus::Running if key == self.root => {
+                let children = self.tasks[key].inner.children().into_iter().map(|child| &self.tasks[child]);
+                Phase::Check {
+                    finished: children
+                        .filter(|child| child.record.status.has_ended())
+                        .map(|child| child.node)
+                        .collect(),
+                }
+            }
+            TaskStatus::Running => Phase::Open,
+            _ => Phase::Execute,
+        }
+    }
+
+    fn slot_kind(&self, key: TaskKey) -> SlotKind {
+        self.node(key).slot_kind(&self.phase(key))
+    }
+
+    pub(super) fn begin_attempt(&mut self, key: TaskKey) {
+        let record = &mut self.tasks[key].record;
+        (record.attempts, record.pauses) = (record.attempts + 1, 0);
+        self.continue_attempt(key);
+    }
+
+    pub(super) fn continue_attempt(&mut self, key: TaskKey) {
+        self.transition(key, TaskStatus::Ready);
+        self.tasks[key].record.reason = None;
+        self.enqueue(key);
+    }
+
+    pub(super) fn enqueue(&mut self, key: TaskKey) {
+        let kind = self.slot_kind(key);
+        self.set_idle(key, Some(Idle::Queued));
+        if key == self.root { self.ready[kind].push_front(key) } else { self.ready[kind].push_back(key) }
+    }
+
+    /// Whether [`Run::dispatch`] may have something to do.
+    pub fn has_ready(&self, kind: SlotKind) -> bool {
+        let may_go = |key: &TaskKey| self.state.checked || *key == self.root;
+        self.halt.is_none() && !self.has_ended() && self.ready[kind].front().is_some_and(may_go)
+    }
+
+    /// Hands out one delivery of `kind`, if there is one. The caller decides how many may be under way.
+    pub fn dispatch(&mut self, kind: SlotKind, now: Timestamp) -> bool {
+        self.now = now;
+        while self.has_ready(kind)
+            && let Some(key) = self.ready[kind].pop_front()
+        {
+            // A task that was stopped while it queued is left in the queue.
+            if self.tasks.get(key).is_some_and(|task| !task.record.status.has_ended()) {
+                let token = Token::new(&self.tasks[key].path, self.random.u64(..));
+                self.tasks[key].record.token = Some(token.clone());
+                self.set_idle(key, None);
+                self.adopt_delivery(key);
+                self.save(key);
+                let dispatch = self.describe(&token);
+                self.effects.extend(dispatch.map(Effect::Deliver));
+                self.work_through_agenda();
+                return true;
+            }
+        }
+        false
+    }
+
+    /// The message of a delivery that is under way, also for publishing it again.
+    pub fn describe(&mut self, token: &Token) -> Option<Dispatch> {
+        let &(key, kind) = self.deliveries.get(token)?;
+        let phase = self.phase(key);
+        let scope = self.scope(key, &phase);
+        let task = &self.tasks[key];
+        let delivery = Delivery {
+            plan: self.spec.plan.clone(),
+            project: self.spec.project.clone(),
+            node: task.node,
+            phase,
+            attempt: task.record.attempts.max(1),
+            key_seed: self.key_seed(key),
+            scope: self.packer.fit_message(scope),
+            checkpoint: task.record.checkpoint.clone(),
+            alone: task.record.losses >= LOSSES_BEFORE_ALONE,
+        };
+        let span = self.traced.then(|| self.spec.trace.task(&task.path, self.state.resumes));
+        Some(Dispatch { token: token.clone(), kind, delivery, span })
+    }
+
+    pub(super) fn key_seed(&self, key: TaskKey) -> u64 {
+        self.lineage(key)
+            .fold(self.spec.nonce, |seed, (_, task)| seed.wrapping_add(task.record.generation.into()))
+    }
+
+    pub(super) fn adopt_delivery(&mut self, key: TaskKey) {
+        if let Some(token) = self.tasks[key].record.token.clone() {
+            let kind = self.slot_kind(key);
+            self.deliveries.insert(token, (key, kind));
+            self.outstanding[kind] += 1;
+        }
+    }
+
+    /// From here on, a result under the task's token does not count.
+    pub(super) fn withdraw_delivery(&mut self, key: TaskKey) -> Option<Token> {
+        let token = self.tasks[key].record.token.take()?;
+        let (_, kind) = self.deliveries.remove(&token)?;
+        self.outstanding[kind] -= 1;
+        Some(token)
+    }
+
+    pub(super) fn on_report(&mut self, Report { token, outcome, started_at, usage }: Report) {
+        self.state.usage += usage;
+        // A late report is normal: its task was cancelled, timed out or redone meanwhile.
+        let Some(&(key, _)) = self.deliveries.get(&token) else { return };
+        self.withdraw_delivery(key);
+        let record = &mut self.tasks[key].record;
+        record.usage += usage;
+        if record.status == TaskStatus::Ready {
+            record.started_at.get_or_insert(started_at);
+        }
+        self.on_outcome(key, outcome);
+    }
+
+    pub(super) fn on_loss(&mut self, token: &Token, counts: bool) {
+        let Some(&(key, _)) = self.deliveries.get(token) else { return };
+        self.withdraw_delivery(key);
+        self.effects.push(Effect::Revoke(token.clone()));
+        let record = &mut self.tasks[key].record;
+        record.losses += u32::from(counts);
+        if counts && record.losses > LOSSES_BEFORE_ALONE {
+            let message = format!(
+                "{} workers were lost while they ran this task, the last with nothing else running",
+                record.losses
+            );
+            return self.on_outcome(key, ErrorCode::Crashed.because(message).into());
+        }
+        self.save(key);
+        self.enqueue(key);
+    }
+
+    pub(super) fn on_failed_attempt(&mut self, key: TaskKey, error: TaskError, checkpoint: Option<Packed>) {
+        let chance = self.random.f64();
+        let (node, record) = (self.node(key), &self.tasks[key].record);
+        let policy =
+            node.retry.as_ref().or(matches!(node.step(), Some(Step::Prompt(_))).then_some(&MODEL_RETRIES));
+        let failures = record.attempts - record.earlier_attempts;
+        let retries = |policy: &&RetryPolicy| failures < policy.max_attempts && policy.retries(&error);
+        let Some(policy) = policy.filter(retries).filter(|_| error.code != ErrorCode::Quota) else {
+            return self.fail(key, error);
+        };
+        // Waiting does not improve a reply, so an unfit one goes straight back unless the task says otherwise.
+        let at_once = node.retry.is_none() && error.code == ErrorCode::Validation;
+        let delay = if at_once { Duration::ZERO } else { policy.delay(failures, chance) };
+        let (most, cause) = (policy.max_attempts, first_line(&error.message));
+        let reason = format!(
+            "attempt {failures} of {most} failed ({cause}); the next follows after {}",
+            format_duration(delay)
+        );
+        let record = &mut self.tasks[key].record;
+        record.error = Some(error);
+        record.checkpoint = checkpoint.or(record.checkpoint.take());
+        self.sleep(key, TaskStatus::Retrying, self.now + delay, reason);
+    }
+
+    pub(super) fn suspend(&mut self, key: TaskKey, until: Option<Timestamp>, cause: &TaskError) {
+        let record = &mut self.tasks[key].record;
+        record.pauses += 1;
+        // Jitter keeps the tasks that were turned away together from coming back together.
+        let backoff = RetryPolicy::default().delay(record.pauses, self.random.f64());
+        let until = until.map_or(self.now + backoff, |until| until.max(self.now + backoff / 10));
+        let reason = format!(
+            "{}; it goes on after {}",
+            first_line(&cause.message),
+            format_duration(until.since(self.now))
+        );
+        self.sleep(key, TaskStatus::Waiting, until, reason);
+    }
+
+    fn sleep(&mut self, key: TaskKey, status: TaskStatus, until: Timestamp, reason: String) {
+        self.transition(key, status);
+        self.tasks[key].record.reason = Some(reason);
+        self.set_timer(key, Some(until));
+        self.set_idle(key, Some(Idle::Asleep));
+        self.save(key);
+    }
+}

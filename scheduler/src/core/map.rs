@@ -1,0 +1,256 @@
+//! A map. Items become tasks only as fast as they are handed out, and leave memory when they end;
+//! their values are sealed into blobs page by page.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use wf_proto::{Opened, PAGE_ITEMS, Packed, Packer, Phase, TaskRecord, TaskStatus, Value};
+use wf_workflow::plan::Node;
+
+use super::{
+    Move, Run, Work,
+    failures::Failures,
+    task::{Idle, Inner, TaskKey},
+};
+
+/// A map stops after this many failures if no item has succeeded.
+const FAILURES_WITHOUT_SUCCESS: usize = 20;
+/// The error detail that says so.
+pub const GAVE_UP: &str = "gave_up";
+
+/// How many tasks inside a map may queue before it stops expanding: few until an item has proved that the
+/// map works, and few if each item expands further.
+const MOST_QUEUED_AT_FIRST: usize = 4;
+const MOST_QUEUED_IF_NESTED: usize = 64;
+const MOST_QUEUED: usize = 256;
+/// Past this many in back-off, more items would only meet the same trouble.
+const MOST_ASLEEP: usize = 256;
+
+#[derive(Default)]
+pub struct MapRun {
+    pub total: usize,
+    pub ended: usize,
+    pub unexpanded: usize,
+    pub live: BTreeSet<TaskKey>,
+    /// The next item to expand.
+    cursor: usize,
+    /// Items that were taken up from their records, and that the cursor passes over.
+    restored: Vec<bool>,
+    /// The page that the cursor is in, with its number.
+    page: Option<(usize, Vec<Packed>)>,
+    queued: usize,
+    asleep: usize,
+    succeeded: usize,
+    failures: Failures,
+    tolerated: Failures,
+    errors: BTreeMap<usize, Packed>,
+    /// Pages of values, with the number still missing.
+    filling: BTreeMap<usize, (Vec<Packed>, usize)>,
+    sealed: BTreeMap<usize, Packed>,
+    /// `result` and `errors`, once all items have ended.
+    own_outputs: Option<Packed>,
+}
+
+impl MapRun {
+    fn gave_up(&self) -> bool {
+        self.succeeded == 0 && self.failures.count + self.tolerated.count >= FAILURES_WITHOUT_SUCCESS
+    }
+
+    fn record(&mut self, index: usize, path: &str, record: &TaskRecord, body: &Node, packer: &mut Packer) {
+        self.ended += 1;
+        match (record.status, &record.error) {
+            (TaskStatus::Completed, _) => self.succeeded += 1,
+            (TaskStatus::Failed, Some(error)) if record.handled => {
+                self.tolerated.add(path, record);
+                self.errors.insert(
+                    index,
+                    Packed::inline(&Value::object([("index", index.into()), ("error", error.to_value())])),
+                );
+            }
+            (TaskStatus::Failed, _) => self.failures.add(path, record),
+            _ => {}
+        }
+        let number = index / PAGE_ITEMS;
+        let size = PAGE_ITEMS.min(self.total - number * PAGE_ITEMS);
+        let (values, missing) =
+            self.filling.entry(number).or_insert_with(|| (vec![Packed::default(); size], size));
+        values[index % PAGE_ITEMS] =
+            record.outputs.as_ref().map(|outputs| body.value_of(outputs)).unwrap_or_default();
+        *missing -= 1;
+        if *missing == 0 {
+            self.sealed.insert(number, packer.shrink(Packed::List(std::mem::take(values))));
+            self.filling.remove(&number);
+        }
+    }
+
+    /// Adds `result` and `errors` to the declared outputs, which win.
+    pub fn with_own_outputs(&mut self, declared: Packed) -> Packed {
+        let (Some(Packed::Object(mut outputs)), Packed::Object(declared)) =
+            (self.own_outputs.take(), declared)
+        else {
+            return Packed::Object(Vec::new());
+        };
+        outputs.retain(|(name, _)| !declared.iter().any(|(other, _)| other == name));
+        outputs.extend(declared);
+        Packed::Object(outputs)
+    }
+}
+
+impl Run {
+    pub(super) fn enter_map(&mut self, key: TaskKey) {
+        let plan = self.plan.clone();
+        let task = &self.tasks[key];
+        let (Some(spec), Some(opened)) = (plan.nodes[task.node].map(), &task.record.opened) else { return };
+        let mut map = MapRun { total: opened.items, unexpanded: opened.items, ..MapRun::default() };
+
+        // Items that had begun carry on at once: their results may already be in the inbox.
+        let prefix = format!("{}[", task.path);
+        let inside = self.stored.range(prefix.clone()..).take_while(|(path, _)| path.starts_with(&prefix));
+        let begun =
+            inside.filter(|(_, record)| record.status != TaskStatus::Pending || record.token.is_some());
+        let mut indexes: Vec<usize> =
+            begun.filter_map(|(path, _)| path[prefix.len()..].strip_suffix(']')?.parse().ok()).collect();
+        indexes.retain(|index| *index < map.total);
+        indexes.sort_unstable();
+        map.restored = vec![false; indexes.last().map_or(0, |last| last + 1)];
+        map.unexpanded -= indexes.len();
+        for index in indexes {
+            map.restored[index] = true;
+            let path = format!("{prefix}{index}]");
+            if !self.stored[&path].status.has_ended() {
+                map.live.insert(self.create(spec.task, path, Some(key), index));
+            } else if let Some(record) = self.stored.remove(&path) {
+                map.record(index, &path, &record, &plan.nodes[spec.task], &mut self.packer);
+            }
+        }
+
+        let live = map.live.clone();
+        self.state.progress.remaining += map.unexpanded;
+        self.tasks[key].inner = Inner::Map(Box::new(map));
+        self.maps.insert(key);
+        live.into_iter().for_each(|item| self.take_up(item));
+        self.agenda.push_back(Move::Expand(key));
+    }
+
+    pub(super) fn on_page(&mut self, key: TaskKey, items: Vec<Packed>) {
+        if let Inner::Map(map) = &mut self.tasks[key].inner {
+            map.page = Some((map.cursor / PAGE_ITEMS, items));
+            self.agenda.push_back(Move::Expand(key));
+        }
+    }
+
+    pub(super) fn on_item_ended(&mut self, key: TaskKey, item: TaskKey) {
+        let Some(ended) = self.tasks.remove(item) else { return };
+        if let Inner::Map(map) = &mut self.tasks[key].inner {
+            map.live.remove(&item);
+            map.record(
+                ended.index,
+                &ended.path,
+                &ended.record,
+                &self.plan.nodes[ended.node],
+                &mut self.packer,
+            );
+            self.expand(key);
+        }
+    }
+
+    /// Ends the map if it is over, or else starts one more item if there is room.
+    pub(super) fn expand(&mut self, key: TaskKey) {
+        let task = &mut self.tasks[key];
+        let (Inner::Map(map), Some(spec)) = (&mut task.inner, self.plan.nodes[task.node].map()) else {
+            return;
+        };
+        if spec.fail_fast && map.failures.count > 0 {
+            let error = map.failures.to_error("");
+            return self.fail(key, error);
+        }
+        if task.job.is_some() || self.halt.is_some() {
+            return;
+        }
+        if map.gave_up() || map.unexpanded == 0 {
+            // Items under way get their chance: one success among them, and the map goes on.
+            return if map.live.is_empty() {
+                self.close_map(key)
+            };
+        }
+        let most_queued = match self.plan.nodes[spec.task].step() {
+            _ if map.succeeded == 0 => MOST_QUEUED_AT_FIRST,
+            None => MOST_QUEUED_IF_NESTED,
+            Some(_) => MOST_QUEUED,
+        };
+        if map.queued >= most_queued
+            || map.asleep >= MOST_ASLEEP
+            || spec.concurrency.is_some_and(|most| map.live.len() >= most)
+        {
+            return;
+        }
+
+        while map.restored.get(map.cursor) == Some(&true) {
+            map.cursor += 1;
+        }
+        let (index, number) = (map.cursor, map.cursor / PAGE_ITEMS);
+        let item = match (&mut map.page, task.record.opened.as_deref()) {
+            (Some((loaded, items)), _) if *loaded == number => {
+                items.get_mut(index % PAGE_ITEMS).map(std::mem::take)
+            }
+            (_, Some(Opened { pages, .. })) => match pages.get(number).cloned() {
+                Some(Packed::Blob(hash)) => return self.start_job(key, Work::LoadPage(hash)),
+                Some(Packed::List(items)) => return self.on_page(key, items),
+                _ => None,
+            },
+            _ => None,
+        };
+        (map.cursor, map.unexpanded) = (index + 1, map.unexpanded - 1);
+        let (body, path) = (spec.task, format!("{}[{index}]", task.path));
+        self.state.progress.remaining -= 1;
+        let child = self.create(body, path, Some(key), index);
+        self.tasks[child].record.item = item;
+        if let Inner::Map(map) = &mut self.tasks[key].inner {
+            map.live.insert(child);
+        }
+        self.consider(child);
+        self.agenda.push_back(Move::Expand(key));
+    }
+
+    fn close_map(&mut self, key: TaskKey) {
+        let Inner::Map(map) = &mut self.tasks[key].inner else { return };
+        let (failed, total) = (map.failures.count + map.tolerated.count, map.total);
+        if map.gave_up() {
+            let failures = if map.failures.count > 0 { &map.failures } else { &map.tolerated };
+            let error = failures
+                .to_error(&format!("it stopped after {failed} of {total} items failed and none succeeded; "));
+            return self.fail(key, error.with(GAVE_UP, true));
+        } else if map.failures.count > 0 {
+            let error = map.failures.to_error(&format!("{failed} of {total} items failed; "));
+            return self.fail(key, error);
+        }
+        let result =
+            self.packer.shrink(Packed::Pages(std::mem::take(&mut map.sealed).into_values().collect()));
+        let errors =
+            self.packer.shrink(Packed::List(std::mem::take(&mut map.errors).into_values().collect()));
+        let own_outputs = Packed::object([("result", result), ("errors", errors)]);
+        map.own_outputs = Some(own_outputs.clone());
+        if self.node(key).outputs.is_empty() {
+            self.complete(key, Packed::Object(Vec::new()));
+        } else {
+            self.request_with(key, Phase::Close, own_outputs);
+        }
+    }
+
+    /// Tells the maps around the task.
+    pub(super) fn set_idle(&mut self, key: TaskKey, idle: Option<Idle>) {
+        let before = std::mem::replace(&mut self.tasks[key].idle, idle);
+        let mut outer = self.tasks[key].parent.filter(|_| before != idle);
+        while let Some(key) = outer {
+            let task = &mut self.tasks[key];
+            if let Inner::Map(map) = &mut task.inner {
+                let is = |state: Option<Idle>, wanted| usize::from(state == Some(wanted));
+                map.queued = map.queued + is(idle, Idle::Queued) - is(before, Idle::Queued);
+                map.asleep = map.asleep + is(idle, Idle::Asleep) - is(before, Idle::Asleep);
+                if before.is_some() && map.unexpanded > 0 {
+                    self.agenda.push_back(Move::Expand(key));
+                }
+            }
+            outer = task.parent;
+        }
+    }
+}

@@ -1,0 +1,235 @@
+//! One run as a state machine. It never awaits, and never looks inside a value.
+//!
+//! A run is a tree of tasks, with the workflow at its root. An event changes one task and puts
+//! [`Move`]s on an agenda, so it costs time in proportion to the edges that it touches.
+//!
+//! There is no separate recovery: [`Run::new`] starts at the root as always, and each task that it
+//! creates takes up its stored record, if it has one. Start reading at `lifecycle`.
+
+mod attempts;
+mod failures;
+mod graph;
+mod lifecycle;
+mod map;
+mod resume;
+mod scope;
+mod task;
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use slotmap::SlotMap;
+use wf_proto::{
+    Blob, Delivery, Hash, MapProgress, NodeId, Outcome, Packed, Packer, Phase, Progress, Report, RunId,
+    RunSpec, RunState, SlotKind, Slots, TaskError, TaskRecord, Timestamp, Token,
+    trace::{Span, SpanRef},
+};
+use wf_workflow::{Plan, plan::ROOT};
+
+pub use self::resume::reopen;
+use self::task::{Inner, Task, TaskKey};
+
+const MOST_SHOWN: usize = 4;
+
+#[derive(Debug, Clone)]
+pub enum Event {
+    Reported(Report),
+    Evaluated(JobId, Outcome),
+    /// The answer to [`Work::LoadPage`].
+    Loaded(JobId, Vec<Packed>),
+    /// The worker that held the delivery is gone. It counts against the task unless the worker was stopped.
+    Lost {
+        token: Token,
+        counts: bool,
+    },
+    /// A timer may be due.
+    Tick,
+    Cancel,
+}
+
+/// Commit all of a run's effects at once, with its state. Only then act on them.
+#[derive(Debug, Clone)]
+pub enum Effect {
+    /// An encoded `TaskRecord`, or none to forget the task.
+    Save(String, Option<Bytes>),
+    Blob(Blob),
+    Deliver(Dispatch),
+    Revoke(Token),
+    Evaluate(Job),
+    Span(Span),
+}
+
+#[derive(Debug, Clone)]
+pub struct Dispatch {
+    pub token: Token,
+    pub kind: SlotKind,
+    pub delivery: Delivery,
+    pub span: Option<SpanRef>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct JobId(TaskKey, u64);
+
+/// Work with values, which the driver does for the core. It is not stored: a restart asks again.
+#[derive(Debug, Clone)]
+pub struct Job {
+    pub id: JobId,
+    pub work: Work,
+}
+
+#[derive(Debug, Clone)]
+pub enum Work {
+    Evaluate { node: NodeId, phase: Phase, scope: Packed, path: String, key_seed: u64 },
+    LoadPage(Hash),
+}
+
+/// What the store holds of a run.
+pub struct Stored {
+    pub id: RunId,
+    pub spec: RunSpec,
+    pub state: RunState,
+    pub records: BTreeMap<String, TaskRecord>,
+}
+
+#[derive(Debug, Clone, Copy)]
+enum Move {
+    /// All that the task needs has ended.
+    Consider(TaskKey),
+    /// The task has ended, and its parent has yet to hear of it.
+    Settle(TaskKey),
+    /// The map may have room for more items.
+    Expand(TaskKey),
+}
+
+pub struct Run {
+    id: RunId,
+    spec: RunSpec,
+    plan: Arc<Plan>,
+    state: RunState,
+    tasks: SlotMap<TaskKey, Task>,
+    root: TaskKey,
+    /// Records that no task has taken up yet.
+    stored: BTreeMap<String, TaskRecord>,
+    agenda: VecDeque<Move>,
+    ready: Slots<VecDeque<TaskKey>>,
+    deliveries: HashMap<Token, (TaskKey, SlotKind)>,
+    outstanding: Slots,
+    timers: BTreeSet<(Timestamp, TaskKey)>,
+    maps: BTreeSet<TaskKey>,
+    /// Nothing more is dispatched, and the run fails with this once what is under way has ended.
+    halt: Option<TaskError>,
+    effects: Vec<Effect>,
+    packer: Packer,
+    random: fastrand::Rng,
+    now: Timestamp,
+    traced: bool,
+}
+
+impl Run {
+    /// Starts a run that has not ended, or takes it up where its records leave off.
+    pub fn new(stored: Stored, plan: Arc<Plan>, now: Timestamp, seed: u64, traced: bool) -> Self {
+        let Stored { id, spec, mut state, records } = stored;
+        state.progress = Progress::default();
+        let declared = records.iter().filter(|(path, _)| !path.is_empty());
+        declared.for_each(|(_, record)| lifecycle::count_ended(&mut state.progress, record.status));
+        let mut run = Self {
+            id,
+            spec,
+            plan,
+            state,
+            tasks: SlotMap::with_key(),
+            root: TaskKey::default(),
+            stored: records,
+            agenda: VecDeque::new(),
+            ready: Slots::default(),
+            deliveries: HashMap::new(),
+            outstanding: Slots::default(),
+            timers: BTreeSet::new(),
+            maps: BTreeSet::new(),
+            halt: None,
+            effects: Vec::new(),
+            packer: Packer::default(),
+            random: fastrand::Rng::with_seed(seed),
+            now,
+            traced,
+        };
+        run.root = run.create(ROOT, String::new(), None, 0);
+        run.take_up(run.root);
+        run.work_through_agenda();
+        run
+    }
+
+    pub fn apply(&mut self, event: Event, now: Timestamp) {
+        self.now = now;
+        match event {
+            _ if self.state.status.has_ended() => {}
+            Event::Reported(report) => self.on_report(report),
+            Event::Evaluated(job, outcome) if self.finish_job(job) => self.on_outcome(job.0, outcome),
+            Event::Loaded(job, items) if self.finish_job(job) => self.on_page(job.0, items),
+            Event::Evaluated(..) | Event::Loaded(..) => {}
+            Event::Lost { token, counts } => self.on_loss(&token, counts),
+            Event::Tick => self.on_tick(),
+            Event::Cancel => self.cancel(),
+        }
+        self.work_through_agenda();
+    }
+
+    fn work_through_agenda(&mut self) {
+        loop {
+            match self.agenda.pop_front() {
+                // The task went when what held it ended.
+                Some(Move::Consider(key) | Move::Settle(key) | Move::Expand(key))
+                    if !self.tasks.contains_key(key) => {}
+                Some(Move::Consider(key)) => self.consider(key),
+                Some(Move::Settle(key)) => self.settle(key),
+                Some(Move::Expand(key)) => self.expand(key),
+                None => match self.halt.take_if(|_| self.deliveries.is_empty()) {
+                    Some(error) if !self.state.status.has_ended() => self.fail(self.root, error),
+                    _ => return,
+                },
+            }
+        }
+    }
+
+    #[must_use = "commit these with the run's state"]
+    pub fn take_effects(&mut self) -> Vec<Effect> {
+        self.effects.extend(self.packer.blobs.drain(..).map(Effect::Blob));
+        std::mem::take(&mut self.effects)
+    }
+
+    pub fn plan(&self) -> &Arc<Plan> {
+        &self.plan
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.state.status.has_ended()
+    }
+
+    /// Deliveries that are queued or executing.
+    pub fn outstanding(&self) -> Slots {
+        self.outstanding
+    }
+
+    /// When the run wants an [`Event::Tick`].
+    pub fn next_timer(&self) -> Option<Timestamp> {
+        self.timers.first().map(|(at, _)| *at)
+    }
+
+    pub fn state(&self) -> RunState {
+        let maps = self.maps.iter().map(|&key| &self.tasks[key]).filter_map(|task| match &task.inner {
+            Inner::Map(map) => {
+                Some(MapProgress { task: task.path.clone(), ended: map.ended, total: map.total })
+            }
+            _ => None,
+        });
+        let delayed = self.timers.iter().take(MOST_SHOWN).map(|&(_, key)| &self.tasks[key]);
+        let mut state = self.state.clone();
+        state.progress.maps = maps.take(MOST_SHOWN).collect();
+        state.progress.delayed =
+            delayed.filter_map(|task| Some((task.path.clone(), task.record.reason.clone()?))).collect();
+        state
+    }
+}

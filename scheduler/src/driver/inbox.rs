@@ -1,0 +1,120 @@
+//! Applies inbox entries, and brings runs into memory.
+
+use std::time::Duration;
+
+use wf_backend::{Cursor, Entry, Error, Result, layout};
+use wf_proto::{Command, ErrorCode, Inbound, RunId, RunSpec, RunState, RunStatus, codec, codec::DecodeError};
+
+use super::{Driver, runs::Tables};
+use crate::core::{self, Event, Run, Stored};
+
+/// How a run comes into memory.
+enum Arrival {
+    Started(Box<RunSpec>, bool),
+    TakenOver,
+    Resumed { from_task: Option<String>, checked: bool },
+}
+
+impl Driver {
+    /// Loads the partitions' live runs, and applies what their inboxes hold before anything is dispatched.
+    pub async fn adopt(&mut self, partitions: Vec<String>) -> Result<()> {
+        for partition in partitions {
+            let live = self.env.backend.store.table::<()>(&layout::live_runs(&partition)).await?;
+            for id in live.keys().filter_map(|id| id.parse().ok()) {
+                self.bring_in(&id, Arrival::TakenOver).await?;
+            }
+            self.inboxes.push((layout::inbox(&partition), Cursor::default()));
+        }
+        self.drain_inboxes().await
+    }
+
+    pub(super) async fn drain_inboxes(&mut self) -> Result<()> {
+        if self.inboxes.is_empty() {
+            return Ok(());
+        }
+        let entries = self.env.backend.store.follow(self.inboxes.clone(), Duration::ZERO).await?;
+        self.read_inbox(entries).await
+    }
+
+    pub(super) async fn read_inbox(&mut self, entries: Vec<Entry>) -> Result<()> {
+        for Entry { log, cursor, bytes } in entries {
+            match codec::decode(&bytes) {
+                Ok(Inbound::Report { run, report }) => {
+                    self.runs.apply(&run, Event::Reported(report), self.env.backend.store.now())
+                }
+                Ok(Inbound::Start { run, spec, checked }) => {
+                    self.bring_in(&run, Arrival::Started(spec, checked)).await?
+                }
+                Ok(Inbound::Command { run, id, command }) => self.obey(&run, &id, command).await?,
+                Err(error) => tracing::error!("dropped an entry of {}: {error}", self.inboxes[log].0),
+            }
+            self.inboxes[log].1 = cursor;
+            self.batch.read.insert(log);
+        }
+        Ok(())
+    }
+
+    async fn obey(&mut self, run: &RunId, id: &str, command: Command) -> Result<()> {
+        match command {
+            Command::Cancel => self.runs.apply(run, Event::Cancel, self.env.backend.store.now()),
+            Command::Resume { from_task, checked } => {
+                // A resume works on the records, so the store must first hold all that memory does.
+                self.collect_effects();
+                self.commit().await?;
+                self.runs.remove(run);
+                self.bring_in(run, Arrival::Resumed { from_task, checked }).await?;
+            }
+        }
+        self.batch.txn.put(&layout::run(run), layout::command_key(id), &true);
+        self.batch.txn.append(&layout::events(run), &RunStatus::Running);
+        Ok(())
+    }
+
+    /// A run that cannot be read fails, and stops nothing else.
+    async fn bring_in(&mut self, id: &RunId, arrival: Arrival) -> Result<()> {
+        match self.load(id, arrival).await {
+            Err(error @ Error::Unreadable(_)) => {
+                tracing::error!("run {id}: {error}");
+                let (error, ended_at) =
+                    (ErrorCode::Internal.because(error.to_string()), self.env.backend.store.now());
+                let state = RunState {
+                    status: RunStatus::Failed,
+                    error: Some(error),
+                    ended_at: Some(ended_at),
+                    ..RunState::default()
+                };
+                self.retire(id, &state);
+                Ok(())
+            }
+            loaded => loaded,
+        }
+    }
+
+    async fn load(&mut self, id: &RunId, arrival: Arrival) -> Result<()> {
+        let backend = &self.env.backend;
+        let mut stored = if let Arrival::Started(spec, checked) = &arrival {
+            let state = RunState { checked: *checked, ..RunState::default() };
+            Stored { id: id.clone(), spec: (**spec).clone(), state, records: Default::default() }
+        } else {
+            let (spec, state) =
+                backend.run(id).await?.ok_or_else(|| DecodeError::Damaged("the run is missing".into()))?;
+            self.has_loaded = true;
+            Stored { id: id.clone(), spec, state, records: backend.tasks(id).await? }
+        };
+        let plan = self.env.plans.get(&stored.spec.plan).await?;
+        if let Arrival::Resumed { from_task, checked } = &arrival {
+            if stored.state.status == RunStatus::Completed && from_task.is_none() {
+                return Ok(());
+            }
+            let effects =
+                core::reopen(&mut stored, &plan, from_task.as_deref(), *checked, fastrand::u32(1..));
+            self.batch.add(id, &Tables::of(id), effects);
+        }
+        self.batch.txn.put(&layout::live_runs(&backend.partition(id)), id.as_str(), &());
+        self.runs.insert(
+            id,
+            Run::new(stored, plan, backend.store.now(), fastrand::u64(..), self.env.tracer.is_on()),
+        );
+        Ok(())
+    }
+}

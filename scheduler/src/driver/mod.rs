@@ -1,0 +1,158 @@
+//! Feeds the core from the inboxes, and carries out its effects.
+//!
+//! Each round drains the events at hand, applies them, commits everything in one transaction with
+//! the trimming of the inbox, and only then publishes. A crash before the commit replays the same
+//! entries; a crash after it leaves deliveries unpublished, which `audit` finds.
+
+mod audit;
+mod batch;
+mod inbox;
+mod jobs;
+mod runs;
+
+use std::{collections::HashMap, time::Duration};
+
+use futures_util::future::{BoxFuture, OptionFuture};
+use tokio::{
+    sync::{mpsc, watch},
+    time::{Instant, MissedTickBehavior},
+};
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use wf_backend::{Cursor, Entry, Message, Name, Result, members::Roster, persist};
+use wf_proto::{SlotKind, Slots, Token};
+
+use self::{batch::Batch, jobs::Evaluator, runs::Runs};
+use crate::{Scheduler, cluster};
+
+const AUDIT_EVERY: Duration = Duration::from_secs(3);
+const FOLLOW_FOR: Duration = Duration::from_secs(10);
+/// Timers are on the store's clock, which may jump against this process's, as when a laptop wakes.
+const LONGEST_SLEEP: Duration = Duration::from_secs(1);
+/// Work is queued even while no worker is known, so that the first one finds some at once.
+const SMALLEST_WINDOW: usize = 16;
+
+pub struct Driver {
+    env: Scheduler,
+    /// In a cluster, the registration that every commit is guarded by.
+    member: Option<String>,
+    roster: watch::Receiver<Roster>,
+    /// Each owned partition's inbox, and how far it has been applied.
+    inboxes: Vec<(Name, Cursor)>,
+    runs: Runs,
+    batch: Batch,
+    evaluator: Evaluator,
+    publisher: mpsc::UnboundedSender<Slots<Vec<Message>>>,
+    _publishing: AbortOnDropHandle<()>,
+    /// For how many audits each delivery has gone unclaimed.
+    unclaimed: HashMap<Token, u32>,
+    /// Runs were loaded whose deliveries may never have been published.
+    has_loaded: bool,
+}
+
+impl Driver {
+    pub fn new(env: Scheduler, member: Option<String>, roster: watch::Receiver<Roster>) -> Self {
+        let (publisher, mut outgoing) = mpsc::unbounded_channel::<Slots<Vec<Message>>>();
+        let queue = env.queue.clone();
+        // Apart from the rounds, so that a broker that is away holds up no commit.
+        let publishing = tokio::spawn(async move {
+            for kind in SlotKind::ALL {
+                _ = persist(|| queue.depth(kind)).await;
+            }
+            while let Some(messages) = outgoing.recv().await {
+                for kind in SlotKind::ALL.into_iter().filter(|&kind| !messages[kind].is_empty()) {
+                    _ = persist(|| queue.publish(kind, messages[kind].clone())).await;
+                }
+            }
+        });
+        Self {
+            evaluator: Evaluator::new(env.backend.values.clone()),
+            env,
+            member,
+            roster,
+            inboxes: Vec::new(),
+            runs: Runs::default(),
+            batch: Batch::default(),
+            publisher,
+            _publishing: AbortOnDropHandle::new(publishing),
+            unclaimed: HashMap::new(),
+            has_loaded: false,
+        }
+    }
+
+    pub async fn run(mut self, stop: &CancellationToken) -> Result<()> {
+        let mut audits = tokio::time::interval_at(Instant::now() + AUDIT_EVERY, AUDIT_EVERY);
+        audits.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut reading: Option<BoxFuture<'static, Result<Vec<Entry>>>> = None;
+        let mut stopped = std::pin::pin!(stop.cancelled());
+        let mut is_audit_due = true;
+        loop {
+            if is_audit_due && self.lease_partitions().await? {
+                reading = None;
+            }
+            if std::mem::take(&mut is_audit_due) || self.has_loaded {
+                self.audit().await?;
+            }
+            self.advance().await;
+            self.commit().await?;
+
+            if reading.is_none() && !self.inboxes.is_empty() {
+                let (store, inboxes) = (self.env.backend.store.clone(), self.inboxes.clone());
+                reading = Some(Box::pin(async move { store.follow(inboxes, FOLLOW_FOR).await }));
+            }
+            let now = self.env.backend.store.now();
+            let timer = self.runs.next_timer().map(|at| tokio::time::sleep(at.since(now).min(LONGEST_SLEEP)));
+            tokio::select! {
+                Some(entries) = OptionFuture::from(reading.as_mut()) => {
+                    reading = None;
+                    self.read_inbox(entries?).await?;
+                }
+                answer = self.evaluator.next() => self.take_answer(answer?),
+                Some(()) = OptionFuture::from(timer) => {}
+                _ = audits.tick() => is_audit_due = self.member.is_some(),
+                Ok(()) = self.roster.changed() => is_audit_due = true,
+                () = &mut stopped => break,
+            }
+        }
+        // Record what has finished, so that it shows before anyone takes the runs up again.
+        self.drain_inboxes().await?;
+        self.collect_effects();
+        self.commit().await
+    }
+
+    /// Whether it got any.
+    async fn lease_partitions(&mut self) -> Result<bool> {
+        let Some(member) = &self.member else { return Ok(false) };
+        let partitions = cluster::lease_free_partitions(&self.env.backend, member).await?;
+        if partitions.is_empty() {
+            return Ok(false);
+        }
+        tracing::info!("took {} partition(s)", partitions.len());
+        self.adopt(partitions).await?;
+        Ok(true)
+    }
+
+    /// Takes every run as far as it can go without waiting.
+    async fn advance(&mut self) {
+        // Twice the slots: one delivery runs in each, and the next is already on its way.
+        let slots = self.roster.borrow().slots();
+        let window = Slots::from_fn(|kind| (2 * slots[kind]).max(SMALLEST_WINDOW));
+        let began = Instant::now();
+        loop {
+            let now = self.env.backend.store.now();
+            self.runs.fire_timers(now);
+            self.runs.dispatch(window, now);
+            self.collect_effects();
+            let answers =
+                self.evaluator.evaluate_quickly(std::mem::take(&mut self.batch.quick_jobs), began).await;
+            if answers.is_empty() {
+                return;
+            }
+            answers.into_iter().for_each(|answer| self.take_answer(answer));
+        }
+    }
+
+    fn take_answer(&mut self, answer: jobs::Answer) {
+        self.batch.txn.add_blobs(answer.blobs);
+        self.runs.apply(&answer.run, answer.event, self.env.backend.store.now());
+    }
+}

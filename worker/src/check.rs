@@ -1,0 +1,79 @@
+//! Before a run's first task: every key is there, and every function imports and takes its inputs.
+
+use std::{collections::HashMap, path::Path};
+
+use wf_proto::{ErrorCode, NodeId, TaskError};
+use wf_workflow::{
+    Plan,
+    plan::{Node, Prompt, Step},
+};
+
+use crate::Executors;
+
+const MOST_SHOWN: usize = 20;
+
+impl Executors {
+    /// Looks at every task but the `finished` ones and those inside them. `code` and `work` are the project's root.
+    pub async fn check(
+        &self,
+        plan: &Plan,
+        finished: &[NodeId],
+        code: &Path,
+        work: &Path,
+    ) -> Result<(), TaskError> {
+        let finished: std::collections::HashSet<&NodeId> = finished.iter().collect();
+        let mut signatures = HashMap::new();
+        // A cause that many tasks share is told once, at the first of them.
+        let mut problems: indexmap::IndexMap<String, &Node> = indexmap::IndexMap::new();
+        for (id, node) in plan
+            .nodes
+            .iter()
+            .enumerate()
+            .filter(|(id, _)| !plan.lineage(*id).any(|outer| finished.contains(&outer)))
+        {
+            let checked = match node.step() {
+                Some(Step::Prompt(prompt)) => self.check_prompt(plan, prompt),
+                Some(Step::Function(function)) => {
+                    let key = (plan.folder(id), &function.module, &function.name);
+                    if !signatures.contains_key(&key) {
+                        signatures.insert(
+                            key,
+                            self.python.signature(function, code, key.0, &work.join(key.0)).await,
+                        );
+                    }
+                    let given = node
+                        .inputs
+                        .iter()
+                        .map(|input| &*input.name)
+                        .chain(function.args.iter().map(|(name, _)| &**name));
+                    signatures[&key]
+                        .as_ref()
+                        .map_err(Clone::clone)
+                        .and_then(|signature| signature.accepts(function, given))
+                }
+                _ => Ok(()),
+            };
+            if let Err(mut error) = checked {
+                self.mask.error(&mut error);
+                let traceback =
+                    error.details.get("traceback").map(|text| format!("\n{}", text.to_string().trim_end()));
+                problems.entry(error.message + &traceback.unwrap_or_default()).or_insert(node);
+            }
+        }
+        let lines: Vec<String> = problems
+            .iter()
+            .take(MOST_SHOWN)
+            .map(|(cause, node)| format!("{}: {cause}", node.place))
+            .collect();
+        if lines.is_empty() { Ok(()) } else { Err(ErrorCode::Setup.because(lines.join("\n"))) }
+    }
+
+    fn check_prompt(&self, plan: &Plan, prompt: &Prompt) -> Result<(), TaskError> {
+        let name = match prompt.model.as_ref().map(|model| model.fixed()) {
+            // A computed model is known only when its task runs.
+            Some(None) => return Ok(()),
+            fixed => fixed.flatten().and_then(|name| name.as_str()),
+        };
+        self.models.check(plan.models.resolve(name)?.provider)
+    }
+}

@@ -1,0 +1,230 @@
+//! One claimed delivery: load what it reads, execute it, and finish with one atomic write.
+
+use std::{convert::Infallible, panic::AssertUnwindSafe, path::PathBuf, time::Duration};
+
+use futures_util::FutureExt;
+use tokio_util::sync::CancellationToken;
+use wf_backend::{Claim, Message, Result, Txn, layout, persist};
+use wf_proto::{
+    Delivery, ErrorCode, LogChunk, Outcome, Packer, Phase, Report, TaskError, Usage, Value,
+    codec::DecodeError,
+    trace::{Span, SpanKind, SpanRef},
+};
+use wf_workflow::{
+    Context, Site,
+    plan::{Node, Source, Step},
+};
+
+use crate::{
+    attempt::{self, Attempt},
+    environment,
+    log::TaskLog,
+    prompt::Conversation,
+    session::Session,
+};
+
+/// Output waits this long for more, or for the task's end, before it is stored.
+const LOG_DELAY: Duration = Duration::from_millis(200);
+
+pub struct Claimed {
+    pub message: Message,
+    pub delivery: Result<Delivery, DecodeError>,
+    pub claim: Claim,
+    pub stop: CancellationToken,
+}
+
+/// What an execution leaves beside its outcome.
+#[derive(Default)]
+struct Yield {
+    packer: Packer,
+    usage: Usage,
+}
+
+impl Session {
+    /// `slot` is given back as soon as the work is done, so that the next claim can share the finish's write.
+    pub(crate) async fn see_through(&self, claimed: Claimed, slot: impl Send) -> Result<()> {
+        let Claimed { message, claim, stop, .. } = &claimed;
+        let worker = &self.worker;
+        let store = &worker.backend.store;
+        let log = TaskLog::new(worker.executors.mask.clone());
+        let attempt = claimed.delivery.as_ref().map_or(1, |delivery| delivery.attempt);
+        let add_output = |txn: &mut Txn, bytes: Vec<u8>| {
+            let chunk = LogChunk { task: message.token.path().to_owned(), attempt, bytes: bytes.into() };
+            if !chunk.bytes.is_empty() {
+                txn.append(&layout::output(&message.run), &chunk);
+            }
+        };
+        let store_output = |bytes: Vec<u8>| {
+            let mut txn = Txn { lazy: true, ..Txn::default() };
+            add_output(&mut txn, bytes);
+            store.commit(txn)
+        };
+        let streaming = async {
+            loop {
+                log.written().await;
+                tokio::time::sleep(LOG_DELAY).await;
+                // A log is not worth holding up its task for.
+                _ = store_output(log.take()).await;
+            }
+        };
+
+        let span = worker.tracer.is_on().then(|| message.parent_span.map(SpanRef::next)).flatten();
+        let mut left = Yield::default();
+        let executed = tokio::select! {
+            biased;
+            executed = AssertUnwindSafe(self.execute(&claimed, &log, span, &mut left)).catch_unwind() => executed,
+            never = streaming => { let never: Infallible = never; match never {} }
+        };
+        drop(slot);
+        let panicked =
+            |_| Err(ErrorCode::Internal.because("wf failed while running this task; please report it"));
+        let mut outcome = executed.unwrap_or_else(panicked).unwrap_or_else(Outcome::from);
+        if let Outcome::Failed { error, .. } | Outcome::Suspended { cause: error, .. } = &mut outcome {
+            worker.executors.mask.error(error);
+            if let Some(tail) = log.tail() {
+                error.details.insert(TaskError::LOG_TAIL.into(), tail.into());
+            }
+        }
+        let was_stopped = stop.is_cancelled() && matches!(outcome, Outcome::Failed { .. });
+        if let Some(id) = span {
+            worker.tracer.record(|| self.span(id, &claimed, &outcome, was_stopped));
+        }
+        if let Outcome::Failed { error, .. } = &outcome
+            && !was_stopped
+        {
+            log.note(&format!(
+                "attempt {attempt} failed: {}",
+                error.message.lines().next().unwrap_or_default()
+            ));
+        }
+        let output = log.finish();
+        if was_stopped {
+            return if output.is_empty() { Ok(()) } else { store_output(output).await.map(drop).or(Ok(())) };
+        }
+
+        let report =
+            Report { token: message.token.clone(), outcome, started_at: claim.at, usage: left.usage };
+        let mut txn = worker.backend.finishing(&message.run, claim, report);
+        txn.add_blobs(left.packer.blobs);
+        add_output(&mut txn, output);
+        // Refused means revoked, or already written by a try whose reply was lost. Either way it is over.
+        let finishing = persist(|| store.commit(txn.clone()));
+        tokio::select! {
+            biased;
+            finished = finishing => finished.map(drop),
+            () = self.shutdown.kill.cancelled(), if !worker.backend.is_embedded() => Ok(()),
+        }
+    }
+
+    async fn execute(
+        &self,
+        claimed: &Claimed,
+        log: &TaskLog,
+        span: Option<SpanRef>,
+        left: &mut Yield,
+    ) -> Result<Outcome, TaskError> {
+        let Claimed { message, stop, .. } = claimed;
+        let worker = &self.worker;
+        let unreadable = |cause: &dyn std::fmt::Display| {
+            ErrorCode::Internal.because(format!("a worker cannot read this task's message: {cause}"))
+        };
+        let delivery = claimed.delivery.as_ref().map_err(|error| unreadable(error))?;
+        let loading = persist(|| async {
+            let plan = worker.plans.get(&delivery.plan).await?;
+            let scope = worker.backend.values.unpack(&delivery.scope).await?;
+            let checkpoint = match &delivery.checkpoint {
+                Some(checkpoint) => worker.backend.values.unpack(checkpoint).await?,
+                None => Value::Null,
+            };
+            let needs_files =
+                plan.nodes.get(delivery.node).is_some_and(|node| needs_files(node, &delivery.phase));
+            let place = if needs_files {
+                Some(worker.workspaces.place(&message.run, &delivery.project).await?)
+            } else {
+                None
+            };
+            Ok((plan, scope, checkpoint, place))
+        });
+        let (plan, scope, checkpoint, place) =
+            stop.run_until_cancelled(loading).await.ok_or_else(attempt::stopped)??;
+        let node = plan.nodes.get(delivery.node).ok_or_else(|| unreadable(&"its task is not in its plan"))?;
+        let (code, work) =
+            place.as_ref().map(|place| (place.code.clone(), place.work.clone())).unwrap_or_default();
+        let folder: PathBuf = work.join(plan.folder(delivery.node));
+        let site = Site {
+            path: message.token.path(),
+            attempt: delivery.attempt,
+            key_seed: delivery.key_seed,
+            folder: &folder,
+            env: environment::variable,
+        };
+
+        let step = match (&delivery.phase, node.step()) {
+            (Phase::Check { finished }, _) => {
+                let checking = worker.executors.check(&plan, finished, &code, &work);
+                return stop
+                    .run_until_cancelled(checking)
+                    .await
+                    .ok_or_else(attempt::stopped)?
+                    .map(|()| Outcome::Passed);
+            }
+            (Phase::Execute, Some(step)) => step,
+            (phase, _) => return Ok(node.evaluate(phase, scope, site, &mut left.packer)),
+        };
+        let context = Context::new(node, &Phase::Execute, scope, site)?;
+        let attempt = Attempt { context, site, log, timeout: node.timeout, stop, span };
+        let executors = &worker.executors;
+        let result = match step {
+            _ if stop.is_cancelled() => return Err(attempt::stopped()),
+            Step::Inputs => Value::Object(attempt.context.inputs().clone()),
+            Step::Shell(shell) => Box::pin(executors.run_shell(shell, &attempt)).await?,
+            Step::Function(function) => {
+                executors.python.call(function, &code, plan.folder(delivery.node), &attempt).await?
+            }
+            Step::Prompt(prompt) => {
+                let conversation =
+                    Conversation { worker, prompt, models: &plan.models, attempt: &attempt, checkpoint };
+                return Box::pin(conversation.ask(node, &mut left.packer, &mut left.usage)).await;
+            }
+        };
+        Ok(Outcome::Completed {
+            outputs: node.pack_outputs(&executors.mask.value(result), &mut left.packer)?,
+        })
+    }
+
+    fn span(&self, id: SpanRef, claimed: &Claimed, outcome: &Outcome, was_stopped: bool) -> Span {
+        let Claimed { message, claim, delivery, .. } = claimed;
+        let attempt = delivery.as_ref().map_or(1, |delivery| delivery.attempt);
+        Span {
+            id,
+            parent: message.parent_span.map(|parent| parent.span),
+            name: match delivery.as_ref().map(|delivery| &delivery.phase) {
+                Ok(Phase::Check { .. }) => "check".to_owned(),
+                Ok(Phase::Gate | Phase::Open) => "resolve inputs".to_owned(),
+                _ => format!("attempt {attempt}"),
+            },
+            kind: SpanKind::Consumer,
+            start: claim.at,
+            end: self.worker.backend.store.now(),
+            attributes: vec![
+                ("wf.run.id", message.run.as_str().into()),
+                ("wf.task", message.token.path().into()),
+                ("wf.attempt", attempt.into()),
+                ("wf.worker", self.id.as_str().into()),
+            ],
+            error: match outcome {
+                _ if was_stopped => Some("stopped"),
+                Outcome::Failed { error, .. } | Outcome::Suspended { cause: error, .. } => {
+                    Some(error.code.name())
+                }
+                _ => None,
+            },
+        }
+    }
+}
+
+fn needs_files(node: &Node, phase: &Phase) -> bool {
+    matches!(phase, Phase::Check { .. })
+        || matches!(node.step(), Some(Step::Shell(_) | Step::Function(_)))
+        || node.inputs.iter().any(|input| matches!(input.source, Source::File(_)))
+}

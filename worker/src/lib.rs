@@ -1,0 +1,85 @@
+//! Claims deliveries, executes them, and reports how they ended.
+//!
+//! A worker keeps no state that matters, and knows neither the graph nor which store it is on.
+//! `session` takes in work, `delivery` sees one piece of it through, and `shell`, `python` and
+//! `prompt` are the executors.
+
+mod attempt;
+mod check;
+mod delivery;
+mod environment;
+mod intake;
+mod log;
+mod mask;
+mod process;
+mod prompt;
+mod python;
+mod reply;
+mod session;
+mod shell;
+mod workspace;
+
+use std::{path::PathBuf, sync::Arc};
+
+use wf_backend::{Backend, Decoded, Queue};
+use wf_connectors::model::Models;
+use wf_proto::{Slots, trace::Tracer};
+use wf_workflow::Plan;
+
+use self::{mask::Mask, process::Guardian, python::Python, workspace::Workspaces};
+pub use self::{
+    process::{GUARDIAN_COMMAND, guard_trees},
+    session::Shutdown,
+};
+
+pub struct Settings {
+    pub slots: Slots,
+    pub python: PathBuf,
+    /// Where snapshots are laid out.
+    pub cache: PathBuf,
+}
+
+/// What executes tasks. It needs no store, so a run can be checked before there is one.
+pub struct Executors {
+    guardian: Arc<Guardian>,
+    python: Python,
+    models: Models,
+    mask: Arc<Mask>,
+}
+
+pub struct Worker {
+    backend: Backend,
+    queue: Arc<dyn Queue>,
+    plans: Arc<Decoded<Plan>>,
+    tracer: Tracer,
+    slots: Slots,
+    executors: Arc<Executors>,
+    workspaces: Workspaces,
+}
+
+impl Executors {
+    pub fn new(settings: &Settings) -> Arc<Self> {
+        let (guardian, models) = (Arc::new(Guardian::default()), Models::new(environment::variable));
+        let python = Python::new(settings.python.clone(), guardian.clone());
+        Arc::new(Self { mask: Arc::new(Mask::new(models.keys())), guardian, python, models })
+    }
+
+    /// Lets the Python processes exit in order, so that their files are flushed.
+    pub async fn close(&self) {
+        self.python.close().await;
+    }
+}
+
+impl Worker {
+    pub fn new(
+        backend: Backend,
+        queue: Arc<dyn Queue>,
+        plans: Arc<Decoded<Plan>>,
+        tracer: Tracer,
+        executors: Arc<Executors>,
+        settings: &Settings,
+    ) -> Arc<Self> {
+        let workspaces = Workspaces::new(backend.clone(), settings.cache.clone());
+        Arc::new(Self { backend, queue, plans, tracer, slots: settings.slots, executors, workspaces })
+    }
+}

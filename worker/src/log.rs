@@ -1,0 +1,115 @@
+//! What one attempt prints, on its way to the store.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+};
+
+use tokio::sync::Notify;
+use wf_proto::limits;
+
+use crate::mask::Mask;
+
+/// Of a log past its limit, this much of the end is kept too.
+const END_BYTES: usize = 64 << 10;
+const TAIL_BYTES: usize = 2000;
+const TAIL_LINES: usize = 20;
+
+#[derive(Clone)]
+pub struct TaskLog(Arc<Shared>);
+
+struct Shared {
+    buffer: Mutex<Buffer>,
+    written: Notify,
+    mask: Arc<Mask>,
+}
+
+#[derive(Default)]
+struct Buffer {
+    /// Not yet stored.
+    pending: Vec<u8>,
+    /// The last bytes written.
+    end: VecDeque<u8>,
+    total: usize,
+}
+
+impl TaskLog {
+    pub fn new(mask: Arc<Mask>) -> Self {
+        Self(Arc::new(Shared { buffer: Mutex::default(), written: Notify::new(), mask }))
+    }
+
+    fn buffer(&self) -> MutexGuard<'_, Buffer> {
+        self.0.buffer.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn write(&self, bytes: &[u8]) {
+        let mut buffer = self.buffer();
+        let room = limits::LOG_BYTES.get().saturating_sub(buffer.total);
+        buffer.pending.extend_from_slice(&bytes[..room.min(bytes.len())]);
+        buffer.total += bytes.len();
+        buffer.end.extend(&bytes[bytes.len().saturating_sub(END_BYTES)..]);
+        let excess = buffer.end.len().saturating_sub(END_BYTES);
+        buffer.end.drain(..excess);
+        if room > 0 {
+            self.0.written.notify_one();
+        }
+    }
+
+    /// A line from wf itself.
+    pub fn note(&self, text: &str) {
+        let break_first = self.buffer().end.back().is_some_and(|last| *last != b'\n');
+        self.write(format!("{}wf: {text}\n", if break_first { "\n" } else { "" }).as_bytes());
+    }
+
+    pub async fn written(&self) {
+        self.0.written.notified().await;
+    }
+
+    /// What can be stored now.
+    pub fn take(&self) -> Vec<u8> {
+        let pending = &mut self.buffer().pending;
+        self.0.mask.bytes(pending);
+        let undecided = pending.split_off(pending.len() - self.0.mask.undecided(pending));
+        std::mem::replace(pending, undecided)
+    }
+
+    /// All that is left to store.
+    pub fn finish(&self) -> Vec<u8> {
+        let Buffer { mut pending, end, total } = std::mem::take(&mut *self.buffer());
+        let beyond = total.saturating_sub(limits::LOG_BYTES.get());
+        if beyond > end.len() {
+            let (left_out, limit) = (beyond - end.len(), limits::LOG_BYTES.refusal());
+            pending.extend(format!("\nwf: {left_out} bytes are left out here: {limit}\n").bytes());
+        }
+        pending.extend(end.iter().skip(end.len().saturating_sub(beyond)));
+        self.0.mask.bytes(&mut pending);
+        pending
+    }
+
+    /// The last few lines, for an error.
+    pub fn tail(&self) -> Option<String> {
+        let mut end: Vec<u8> = self.buffer().end.iter().copied().collect();
+        self.0.mask.bytes(&mut end);
+        let text = String::from_utf8_lossy(&end[end.len().saturating_sub(TAIL_BYTES)..]);
+        let lines: Vec<&str> = text.trim_end().lines().collect();
+        (!lines.is_empty()).then(|| lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_that_arrives_in_pieces_is_masked() {
+        let key = "sk-0123456789abcdef";
+        for cut in 0..key.len() {
+            let log = TaskLog::new(Arc::new(Mask::new([key.to_owned()].into_iter())));
+            log.write(format!("key={}", &key[..cut]).as_bytes());
+            let mut stored = log.take();
+            log.write(format!("{} ok", &key[cut..]).as_bytes());
+            stored.extend(log.finish());
+            assert_eq!(String::from_utf8(stored).unwrap(), "key=*** ok", "cut at {cut}");
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! Python functions, in warm processes.
+//!
+//! A plain function has a process to itself while it runs, so its crash or hang touches no other call.
+//! Calls of one async function share a process; if that dies, each of them runs again in one of its own.
+//! `shim.py` is the other side, and describes the protocol.
+
+mod frames;
+mod pool;
+mod process;
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use serde::Deserialize;
+use tokio::{
+    sync::{mpsc, oneshot},
+    task::JoinHandle,
+};
+use wf_proto::{ErrorCode, TaskError, Value};
+use wf_workflow::plan::Function;
+
+use self::pool::{Input, Pool};
+use crate::{attempt::Attempt, log::TaskLog, process::Guardian};
+
+pub struct Python {
+    program: PathBuf,
+    guardian: Arc<Guardian>,
+    /// By the folders that their modules come from.
+    pools: Mutex<HashMap<[PathBuf; 2], (mpsc::UnboundedSender<Input>, JoinHandle<()>)>>,
+    calls: AtomicU64,
+}
+
+struct Call {
+    id: u64,
+    /// `module:name`
+    target: Arc<str>,
+    folder: String,
+    /// The JSON of the idempotency key and the arguments. Without it, the signature is wanted.
+    arguments: Option<String>,
+    log: Option<TaskLog>,
+    timeout: Option<Duration>,
+    /// The JSON of the result.
+    reply: oneshot::Sender<Result<Vec<u8>, TaskError>>,
+    /// It shared a process that died, and shares none again.
+    alone: bool,
+}
+
+#[derive(Debug, Clone, Deserialize)]
+pub struct Signature {
+    is_async: bool,
+    required: Vec<String>,
+    /// `None` if it takes any keyword, or that cannot be told.
+    accepted: Option<Vec<String>>,
+}
+
+fn unreadable(error: serde_json::Error) -> TaskError {
+    ErrorCode::Validation.because(format!("the function's result cannot be stored: {error}"))
+}
+
+impl Python {
+    pub fn new(program: PathBuf, guardian: Arc<Guardian>) -> Self {
+        Self { program, guardian, pools: Mutex::default(), calls: AtomicU64::new(0) }
+    }
+
+    /// Modules come from the workflow's `folder` under `root`, and then from `root`.
+    fn pool(&self, root: &Path, folder: &Path) -> mpsc::UnboundedSender<Input> {
+        let mut pools = self.pools.lock().unwrap_or_else(PoisonError::into_inner);
+        let start =
+            |paths: &[PathBuf; 2]| Pool::start(self.program.clone(), paths.clone(), self.guardian.clone());
+        pools.entry([root.join(folder), root.to_owned()]).or_insert_with_key(start).0.clone()
+    }
+
+    fn request(
+        &self,
+        function: &Function,
+        work: &Path,
+    ) -> (Call, impl Future<Output = Result<Vec<u8>, TaskError>> + use<>) {
+        let (reply, answer) = oneshot::channel();
+        let call = Call {
+            id: self.calls.fetch_add(1, Ordering::Relaxed),
+            target: format!("{}:{}", function.module, function.name).into(),
+            folder: work.to_string_lossy().into_owned(),
+            arguments: None,
+            log: None,
+            timeout: None,
+            reply,
+            alone: false,
+        };
+        (call, async { answer.await.unwrap_or_else(|_| Err(crate::attempt::stopped())) })
+    }
+
+    /// Imports the function, which leaves a process warm for it.
+    pub async fn signature(
+        &self,
+        function: &Function,
+        root: &Path,
+        folder: &Path,
+        work: &Path,
+    ) -> Result<Signature, TaskError> {
+        let (call, answer) = self.request(function, work);
+        _ = self.pool(root, folder).send(Input::Call(call));
+        serde_json::from_slice(&answer.await?).map_err(unreadable)
+    }
+
+    pub async fn call(
+        &self,
+        function: &Function,
+        root: &Path,
+        folder: &Path,
+        attempt: &Attempt<'_>,
+    ) -> Result<Value, TaskError> {
+        let mut keywords = attempt.context.inputs().clone();
+        for (name, argument) in &function.args {
+            let value = argument
+                .required(&attempt.context.root())
+                .map_err(|error| error.within(format_args!("argument `{name}`")))?;
+            Arc::make_mut(&mut keywords).insert(name.clone(), value);
+        }
+        let arguments =
+            format!("\"{}\",{}", attempt.site.idempotency_key(), Value::Object(keywords).to_json());
+        let (call, answer) = self.request(function, attempt.site.folder);
+        let (id, pool) = (call.id, self.pool(root, folder));
+        _ = pool.send(Input::Call(Call {
+            arguments: Some(arguments),
+            log: Some(attempt.log.clone()),
+            timeout: attempt.timeout,
+            ..call
+        }));
+        let mut answer = std::pin::pin!(answer);
+        let json = match attempt.stop.run_until_cancelled(&mut answer).await {
+            Some(answered) => answered,
+            None => {
+                _ = pool.send(Input::Cancel(id));
+                answer.await
+            }
+        };
+        Value::from_json(&json?).map_err(unreadable)
+    }
+
+    pub async fn close(&self) {
+        let pools = std::mem::take(&mut *self.pools.lock().unwrap_or_else(PoisonError::into_inner));
+        pools.values().for_each(|(inputs, _)| _ = inputs.send(Input::Close));
+        futures_util::future::join_all(pools.into_values().map(|(_, running)| running)).await;
+    }
+}
+
+impl Signature {
+    /// Whether a call with the keywords `given` would get as far as the function's first line.
+    pub fn accepts<'a>(
+        &self,
+        function: &Function,
+        given: impl Iterator<Item = &'a str> + Clone,
+    ) -> Result<(), TaskError> {
+        let target = format!("{}:{}", function.module, function.name);
+        let is_accepted = |name: &&str| {
+            self.accepted.as_ref().is_none_or(|accepted| accepted.iter().any(|known| known == name))
+        };
+        let message = if let Some(extra) = given.clone().find(|name| !is_accepted(name)) {
+            match self.accepted.as_deref().unwrap_or_default() {
+                [] => format!("`{target}` takes no arguments, but the task passes `{extra}`"),
+                accepted => format!(
+                    "`{target}` has no argument `{extra}`; inputs are passed by name, and it takes `{}`",
+                    accepted.join("`, `")
+                ),
+            }
+        } else if let Some(missing) =
+            self.required.iter().find(|name| !given.clone().any(|given| given == *name))
+        {
+            format!("`{target}` needs the argument `{missing}`; add it to the task's `inputs`")
+        } else {
+            return Ok(());
+        };
+        Err(ErrorCode::InvalidInput.because(message))
+    }
+}

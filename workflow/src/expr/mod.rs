@@ -1,0 +1,94 @@
+//! Expressions: JSONata, plus the spellings of JSONPath and of C-like languages.
+
+mod engine;
+mod path;
+mod spelling;
+mod syntax;
+
+use std::sync::{Arc, OnceLock};
+
+use jsonata_core::ast::AstNode;
+use serde::{Deserialize, Serialize};
+use wf_proto::{ErrorCode, TaskError, Value};
+
+pub use self::engine::is_evaluating_expression;
+use self::{path::PlainPath, syntax::Analysis};
+
+/// The names from the root down to a value that is read. Empty for the root itself.
+pub type ReadPath = Vec<String>;
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Expression {
+    source: Arc<str>,
+    #[serde(skip)]
+    compiled: OnceLock<Result<Arc<Compiled>, String>>,
+}
+
+#[derive(Debug)]
+struct Compiled {
+    ast: AstNode,
+    /// Set if the expression is only a path, which needs no engine.
+    plain: Option<PlainPath>,
+    analysis: Analysis,
+}
+
+impl Expression {
+    pub fn parse(source: &str) -> Result<Self, String> {
+        let expression = Self { source: source.trim().into(), compiled: OnceLock::new() };
+        expression.compiled()?;
+        Ok(expression)
+    }
+
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    fn compiled(&self) -> Result<&Compiled, String> {
+        let compile = || {
+            let standard = spelling::to_jsonata(&self.source);
+            let parsed = engine::contain(|| jsonata_core::parser::parse(&standard))?;
+            let mut ast = parsed.map_err(|error| engine::tidy(&error.display_message()))?;
+            let plain = PlainPath::of(&ast);
+            let analysis = syntax::prepare(&mut ast)?;
+            Ok(Arc::new(Compiled { ast, plain, analysis }))
+        };
+        self.compiled.get_or_init(compile).as_deref().map_err(String::clone)
+    }
+
+    pub(crate) fn reads(&self) -> &[ReadPath] {
+        self.compiled().map_or(&[], |compiled| &compiled.analysis.reads)
+    }
+
+    /// Functions and variables that nothing defines, as they are written.
+    pub(crate) fn undefined_names(&self) -> &[String] {
+        self.compiled().map_or(&[], |compiled| &compiled.analysis.undefined)
+    }
+
+    /// Whether the expression is `$`.
+    pub(crate) fn is_root(&self) -> bool {
+        self.source() == "$"
+    }
+
+    /// `None` means that the expression has no value, as for a path that leads nowhere.
+    pub fn evaluate(&self, root: &Value) -> Result<Option<Value>, TaskError> {
+        let evaluated = self.compiled().and_then(|compiled| match &compiled.plain {
+            Some(path) => Ok(path.follow(root)),
+            None => engine::evaluate(&compiled.ast, &compiled.analysis, root),
+        });
+        evaluated.map_err(|cause| ErrorCode::InvalidInput.because(format!("`{}`: {cause}", self.source)))
+    }
+
+    /// Evaluates a condition: no value counts as false, and anything else must be a boolean.
+    pub fn holds(&self, root: &Value) -> Result<bool, TaskError> {
+        match self.evaluate(root)? {
+            None | Some(Value::Null) => Ok(false),
+            Some(Value::Bool(holds)) => Ok(holds),
+            Some(other) => Err(ErrorCode::InvalidInput.because(format!(
+                "the condition `{}` gives {}, not true or false; compare it with something",
+                self.source,
+                other.kind()
+            ))),
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! The workflow language.
+//!
+//! [`load`] reads a file into a spanned tree, lowers that to nodes, and links them into a checked
+//! [`Plan`]. The rest of the crate gives the parts of a plan their meaning: [`Context`] evaluates
+//! inputs, templates and outputs. Nothing here knows that anything runs.
+
+mod context;
+pub mod data;
+mod diagnostic;
+mod expr;
+mod file_input;
+mod link;
+mod load;
+mod lower;
+mod outputs;
+mod parameters;
+mod phases;
+pub mod plan;
+mod schema;
+mod source;
+mod template;
+mod tree;
+
+pub use context::{Context, Site};
+pub use diagnostic::{Diagnostics, closest};
+pub use expr::{Expression, is_evaluating_expression};
+pub use file_input::matching_files;
+pub use load::{Loaded, load};
+pub use parameters::Arguments;
+pub use plan::Plan;
+pub use schema::Schema;
+pub use source::read_text;
+pub use template::{Script, Template, Templated};

@@ -1,0 +1,177 @@
+//! Reading a mapping so that no key goes unnoticed: whatever nobody asked for is an error.
+
+use super::Lowering;
+use crate::{
+    diagnostic::Diagnostic,
+    plan::Name,
+    source::Span,
+    tree::{Entry, Shape, Tree},
+};
+
+pub struct Fields<'t> {
+    /// "a task"
+    what: &'static str,
+    pub span: Span,
+    entries: &'t [Entry],
+    asked: Vec<&'static str>,
+}
+
+/// One of a list of `{name: …}` mappings, or one entry of a mapping from names.
+pub struct Named<'t> {
+    pub name: Name,
+    pub span: Span,
+    pub value: &'t Tree,
+    /// `value` is a mapping that has the key `name`.
+    pub is_listed: bool,
+}
+
+impl<'t> Fields<'t> {
+    /// A key with no value counts as left out.
+    pub fn take(&mut self, key: &'static str) -> Option<&'t Tree> {
+        self.take_even_null(key).filter(|value| !value.is_null())
+    }
+
+    pub fn take_even_null(&mut self, key: &'static str) -> Option<&'t Tree> {
+        self.asked.push(key);
+        self.entry(key).map(|entry| &entry.value)
+    }
+
+    pub fn entry(&self, key: &str) -> Option<&'t Entry> {
+        self.entries.iter().find(|entry| &*entry.key == key)
+    }
+
+    /// The entries for those of `keys` that are there, in the file's order.
+    pub fn take_any(&mut self, keys: &[&'static str]) -> Vec<&'t Entry> {
+        self.asked.extend(keys);
+        self.entries.iter().filter(|entry| keys.contains(&&*entry.key)).collect()
+    }
+
+    /// After a mistake that makes the other keys meaningless.
+    pub fn abandon(&mut self) {
+        self.entries = &[];
+    }
+}
+
+impl Lowering {
+    /// Reads a mapping with `read`, then reports the keys that it did not ask for.
+    pub(super) fn mapping<'t, T>(
+        &mut self,
+        tree: &'t Tree,
+        what: &'static str,
+        read: impl FnOnce(&mut Self, &mut Fields<'t>) -> Option<T>,
+    ) -> Option<T> {
+        let entries = self.entries(tree, what)?;
+        let span = entries.first().map_or(tree.span, |entry| entry.key_span);
+        let mut fields = Fields { what, span, entries, asked: Vec::with_capacity(24) };
+        let value = read(self, &mut fields);
+        let unknown = fields.entries.iter().filter(|entry| !fields.asked.contains(&&*entry.key));
+        for entry in unknown.filter(|entry| !entry.key.starts_with("x-")) {
+            let mut seen = std::collections::HashSet::new();
+            let known = fields.asked.iter().copied().filter(|key| seen.insert(*key));
+            let diagnostic =
+                Diagnostic::error(format!("{what} has no key `{}`", entry.key)).at(entry.key_span);
+            let fallback = "remove it, or start its name with `x-` to keep it as a note";
+            self.diagnostics.push(diagnostic.suggest(&entry.key, known).or_help(fallback));
+        }
+        value
+    }
+
+    pub(super) fn entries<'t>(&mut self, tree: &'t Tree, what: &str) -> Option<&'t [Entry]> {
+        tree.entries().or_else(|| self.wrong_shape(tree, what, "a mapping", "write it as `key: value` lines"))
+    }
+
+    pub(super) fn list<'t>(&mut self, tree: &'t Tree, what: &str) -> &'t [Tree] {
+        if let Shape::List(items) = &tree.shape {
+            return items;
+        }
+        self.wrong_shape(tree, what, "a list", "start each item with `- `, or write `[a, b]`")
+            .unwrap_or_default()
+    }
+
+    pub(super) fn wrong_shape<T>(
+        &mut self,
+        tree: &Tree,
+        what: &str,
+        expected: &str,
+        help: &str,
+    ) -> Option<T> {
+        self.fail(tree.span, format!("{what} must be {expected}, but this is {}", tree.kind()), help)
+    }
+
+    pub(super) fn require<'t>(
+        &mut self,
+        fields: &mut Fields<'t>,
+        key: &'static str,
+        example: &str,
+    ) -> Option<&'t Tree> {
+        let value = fields.take(key);
+        value.or_else(|| {
+            self.fail(
+                fields.span,
+                format!("{} needs `{key}`", fields.what),
+                format!("add `{key}: {example}`"),
+            )
+        })
+    }
+
+    /// At most one of `entries` may be there.
+    pub(super) fn only_one<'t>(&mut self, entries: &[&'t Entry]) -> Option<&'t Entry> {
+        if let [first, second, ..] = entries {
+            let message = format!("`{}` and `{}` exclude each other", first.key, second.key);
+            self.fail::<()>(second.key_span, message, "keep one of them");
+        }
+        entries.first().copied()
+    }
+
+    /// Keys of the language that this version cannot honour are refused, never ignored.
+    pub(super) fn refuse_unavailable(&mut self, fields: &mut Fields<'_>, keys: &[&'static str]) {
+        for &key in keys {
+            if let Some(entry) = fields.entry(key) {
+                fields.asked.push(key);
+                if !matches!(entry.value.shape, Shape::Scalar(wf_proto::Value::Bool(false))) {
+                    self.unavailable::<()>(entry.key_span, key);
+                }
+            }
+        }
+    }
+
+    pub(super) fn unavailable<T>(&mut self, span: Span, word: &str) -> Option<T> {
+        self.fail(span, format!("`{word}` is not available in this version of wf"), "remove it")
+    }
+
+    /// The declarations of a list or of a mapping, without those whose name was taken before.
+    pub(super) fn named<'t>(&mut self, tree: Option<&'t Tree>, what: &'static str) -> Vec<Named<'t>> {
+        let mut all: indexmap::IndexMap<Name, Named<'t>> = indexmap::IndexMap::new();
+        let Some(tree) = tree else { return Vec::new() };
+        if let Some(entries) = tree.entries() {
+            let named = |entry: &'t Entry| Named {
+                name: entry.key.clone(),
+                span: entry.key_span,
+                value: &entry.value,
+                is_listed: false,
+            };
+            return entries.iter().map(named).collect();
+        }
+        for value in self.list(tree, &format!("`{what}s`")) {
+            let Some(name_tree) = value.get("name") else {
+                self.fail::<()>(
+                    value.span,
+                    format!("this {what} has no `name`"),
+                    "write it as `- name: NAME`",
+                );
+                continue;
+            };
+            let Some(name) = self.text(name_tree, "a name") else { continue };
+            if all.contains_key(&name) {
+                self.fail::<()>(
+                    name_tree.span,
+                    format!("the {what} `{name}` is declared twice"),
+                    "rename one of them",
+                );
+            } else {
+                all.insert(name.clone(), Named { name, span: name_tree.span, value, is_listed: true });
+            }
+        }
+        all.into_values().collect()
+    }
+}

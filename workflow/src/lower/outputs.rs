@@ -1,0 +1,135 @@
+//! The outputs of tasks and of workflows.
+
+use wf_proto::NodeId;
+
+use super::{
+    At, Lowering,
+    fields::{Fields, Named},
+};
+use crate::{
+    Expression,
+    plan::{Aggregate, Output},
+    tree::Tree,
+};
+
+const UNAVAILABLE_KINDS: [&str; 33] = [
+    "stream",
+    "reference",
+    "file",
+    "files",
+    "directory",
+    "artifact",
+    "cache_entry",
+    "scratchpad_entry",
+    "vector_embedding",
+    "database_rows",
+    "git_change",
+    "api_response",
+    "webhook_sent",
+    "notification",
+    "approval_request",
+    "log_entries",
+    "metrics",
+    "trace_span",
+    "audit_record",
+    "signal",
+    "event",
+    "error",
+    "skip",
+    "branch_decision",
+    "response",
+    "structured",
+    "reasoning",
+    "tool_calls",
+    "citations",
+    "usage",
+    "schema_result",
+    "test_result",
+    "diff",
+];
+
+impl Lowering {
+    pub(super) fn workflow_outputs(&mut self, at: At, tree: Option<&Tree>) -> Vec<Output> {
+        let mut outputs = Vec::new();
+        for named in self.named(tree, "output") {
+            if named.value.entries().is_some() && named.value.get("source").is_none() {
+                let help = "add `source: $.tasks.ID.outputs.result`";
+                self.fail::<()>(named.span, format!("the output `{}` has no `source`", named.name), help);
+            }
+            outputs.push(self.output(&named, |this, source| this.expression(at, source)));
+        }
+        outputs
+    }
+
+    pub(super) fn task_outputs(&mut self, node: NodeId, tree: Option<&Tree>) -> Vec<Output> {
+        let declared = self.named(tree, "output");
+        self.notes[node].broken |= tree.is_some() && declared.is_empty();
+        declared.iter().map(|named| self.output(named, Self::local_expression)).collect()
+    }
+
+    fn output(
+        &mut self,
+        named: &Named<'_>,
+        expression: impl FnOnce(&mut Self, &Tree) -> Option<Expression>,
+    ) -> Output {
+        let mut output =
+            Output { name: named.name.clone(), source: None, aggregate: None, schema: None, optional: false };
+        if named.value.entries().is_none() {
+            output.source = expression(self, named.value);
+            return output;
+        }
+        self.mapping(named.value, "an output", |this, fields| {
+            fields.take("name");
+            this.text_field(fields, "description");
+            output.schema = match fields.take("type") {
+                Some(kind) if kind.as_str().is_some_and(|kind| UNAVAILABLE_KINDS.contains(&kind)) => {
+                    fields.abandon();
+                    return this.unavailable(kind.span, &format!("type: {}", kind.as_str()?));
+                }
+                Some(kind) if kind.as_str() != Some("data") => this.schema(kind),
+                _ => fields.take("schema").and_then(|schema| this.schema(schema)),
+            };
+            output.optional =
+                this.flag(fields, "optional") == Some(true) || this.flag(fields, "required") == Some(false);
+            fields.take("required");
+            let entries = fields.take_any(&["source", "aggregate"]);
+            this.refuse_unavailable(fields, &["sensitive", "ttl"]);
+            let entry = this.only_one(&entries)?;
+            if &*entry.key == "source" {
+                output.source = expression(this, &entry.value);
+            } else {
+                use Aggregate::{Collect, First, Last, Merge};
+                let ways = [("collect", Collect), ("merge", Merge), ("first", First), ("last", Last)];
+                output.aggregate = this.choice(&entry.value, "a way to aggregate", &ways);
+            }
+            Some(())
+        });
+        output
+    }
+
+    /// Once the task's kind is known: only a list of values can be aggregated, and it has no fields.
+    pub(super) fn check_aggregates(&mut self, node: NodeId, fields: &Fields<'_>) {
+        let Some(entry) = fields.entry("outputs").filter(|_| !self.notes[node].broken) else { return };
+        let is_step = self.nodes[node].step().is_some();
+        for output in self.nodes[node].outputs.clone() {
+            let (name, span) = (&output.name, entry.key_span);
+            if is_step && output.aggregate.is_some() {
+                self.fail::<()>(
+                    span,
+                    format!("`{name}` aggregates, but this task has only one result"),
+                    "use `source` instead",
+                );
+            } else if !is_step
+                && output.aggregate.is_none()
+                && output.source.is_none()
+                && !["result", "errors"].contains(&&**name)
+            {
+                self.fail::<()>(
+                    span,
+                    format!("`{name}` has no source, and a list has no fields"),
+                    "add `aggregate: collect`",
+                );
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! Templates and expressions, and the names that they mention.
+
+use wf_proto::Value;
+
+use super::{At, Form, Lowering, fields::Fields};
+use crate::{
+    Expression, Template, Templated,
+    plan::Name,
+    source::Span,
+    tree::{Shape, Tree},
+};
+
+impl Lowering {
+    pub(super) fn template(
+        &mut self,
+        at: At,
+        source: &str,
+        span: Span,
+        is_command: bool,
+    ) -> Option<Template> {
+        match Template::parse(source, is_command) {
+            Ok((template, reads)) => {
+                reads.into_iter().for_each(|path| self.mention(at, Form::Template, path, span));
+                Some(template)
+            }
+            Err(error) => {
+                self.fail(self.diagnostics.sources.narrow(span, &error.culprit), error.message, error.help)
+            }
+        }
+    }
+
+    /// A value in which every string is a template.
+    pub(super) fn templated(&mut self, at: At, tree: &Tree) -> Option<Templated> {
+        fn holds_tags(tree: &Tree) -> bool {
+            match &tree.shape {
+                Shape::Scalar(value) => value.as_str().is_some_and(crate::template::has_tags),
+                Shape::List(items) => items.iter().any(holds_tags),
+                Shape::Mapping(entries) => entries.iter().any(|entry| holds_tags(&entry.value)),
+            }
+        }
+        match &tree.shape {
+            _ if !holds_tags(tree) => Some(Templated::Fixed(tree.to_value())),
+            Shape::Scalar(text) => self.template(at, text.as_str()?, tree.span, false).map(Templated::Text),
+            Shape::List(items) => {
+                Some(Templated::List(items.iter().filter_map(|item| self.templated(at, item)).collect()))
+            }
+            Shape::Mapping(_) => Some(Templated::Object(self.templated_entries(at, Some(tree), "a value"))),
+        }
+    }
+
+    /// As `templated`, where a plain scalar is the text that was typed.
+    pub(super) fn templated_text(&mut self, at: At, tree: &Tree) -> Option<Templated> {
+        match tree.shape {
+            Shape::Scalar(Value::Bool(_) | Value::Number(_)) => {
+                Some(Templated::Fixed(self.text(tree, "this")?.into()))
+            }
+            _ => self.templated(at, tree),
+        }
+    }
+
+    pub(super) fn templated_field(
+        &mut self,
+        at: At,
+        fields: &mut Fields<'_>,
+        key: &'static str,
+    ) -> Option<Templated> {
+        self.templated_text(at, fields.take(key)?)
+    }
+
+    pub(super) fn templated_entries(
+        &mut self,
+        at: At,
+        tree: Option<&Tree>,
+        what: &str,
+    ) -> Vec<(Name, Templated)> {
+        let entries = tree.and_then(|tree| self.entries(tree, what)).unwrap_or_default();
+        entries
+            .iter()
+            .filter_map(|entry| Some((entry.key.clone(), self.templated(at, &entry.value)?)))
+            .collect()
+    }
+
+    /// An expression over the run's context.
+    pub(super) fn expression(&mut self, at: At, tree: &Tree) -> Option<Expression> {
+        let expression = self.local_expression(tree)?;
+        expression
+            .reads()
+            .iter()
+            .for_each(|path| self.mention(at, Form::Expression, path.clone(), tree.span));
+        Some(expression)
+    }
+
+    /// An expression whose `$` is some value, so that it mentions nothing.
+    pub(super) fn local_expression(&mut self, tree: &Tree) -> Option<Expression> {
+        let source = self.text(tree, "an expression")?;
+        let expression = match Expression::parse(&source) {
+            Ok(expression) => expression,
+            Err(cause) => {
+                let help = match source.contains("{{") {
+                    true => "an expression needs no `{{ }}`: write `$.tasks.fetch.outputs.result`",
+                    false => {
+                        "an expression looks like `$.tasks.fetch.outputs.count > 3`, with text in quotes"
+                    }
+                };
+                return self.fail(tree.span, format!("this expression does not parse: {cause}"), help);
+            }
+        };
+        for name in expression.undefined_names() {
+            let help = match name.strip_prefix('$') {
+                Some(bare) => format!("check its spelling; a value of the context is `$.{bare}`"),
+                None => "JSONata's functions start with `$`, as in `$sum(…)`; only `length(…)` does not"
+                    .to_owned(),
+            };
+            let span = self.diagnostics.sources.narrow(tree.span, name);
+            self.fail::<()>(span, format!("there is no function or variable `{name}`"), help);
+        }
+        expression.undefined_names().is_empty().then_some(expression)
+    }
+}

@@ -1,0 +1,63 @@
+//! What each phase of a node reads. The scheduler sends these values, and no others.
+//!
+//! They travel as one object, the scope, with the fields `parameters`, `tasks`, `locals`, `env` and
+//! `workflow`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use wf_proto::{NodeId, is_default};
+
+use super::Name;
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct PhaseReads {
+    #[serde(skip_serializing_if = "is_default")]
+    pub gate: Reads,
+    #[serde(skip_serializing_if = "is_default")]
+    pub start: Reads,
+    #[serde(skip_serializing_if = "is_default")]
+    pub close: Reads,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reads {
+    #[serde(skip_serializing_if = "is_default")]
+    pub parameters: BTreeSet<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub tasks: BTreeMap<NodeId, TaskRead>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub locals: BTreeMap<Name, Local>,
+    /// Variables of the worker's environment.
+    #[serde(skip_serializing_if = "is_default")]
+    pub env: BTreeSet<Name>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub captured_env: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub workflow: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub current: bool,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct TaskRead {
+    /// Its status, error or times.
+    #[serde(skip_serializing_if = "is_default")]
+    pub state: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub all_outputs: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub outputs: BTreeSet<Name>,
+}
+
+/// A name that an enclosing task provides.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Local {
+    Item(NodeId),
+    Index(NodeId),
+    Input(NodeId),
+}

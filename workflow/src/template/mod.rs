@@ -1,0 +1,140 @@
+//! Jinja templates. A value is never rendered again, and in a command it stays data.
+
+mod jinja;
+mod script;
+mod syntax;
+mod templated;
+
+use std::{
+    ops::Range,
+    sync::{Arc, OnceLock},
+};
+
+use minijinja::{Environment, OutputSpanKind};
+use serde::{Deserialize, Serialize};
+use wf_proto::{ErrorCode, TaskError, Value, is_default, limits};
+
+use self::script::Piece;
+pub use self::{script::Script, syntax::TemplateError, templated::Templated};
+use crate::expr::ReadPath;
+
+const NAME: &str = "template";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Template {
+    source: Arc<str>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    is_command: bool,
+    /// Where the `{{ … | raw }}` of a command are.
+    #[serde(default, skip_serializing_if = "is_default")]
+    raw: Vec<Range<usize>>,
+    /// The expression, if the template is exactly one `{{ … }}`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    whole: Option<Range<usize>>,
+    #[serde(skip)]
+    text: OnceLock<Arc<Result<Environment<'static>, minijinja::Error>>>,
+    #[serde(skip)]
+    expression: OnceLock<Arc<Result<minijinja::Expression<'static, 'static>, minijinja::Error>>>,
+}
+
+impl Template {
+    /// Also returns what the template reads.
+    pub(crate) fn parse(source: &str, is_command: bool) -> Result<(Self, Vec<ReadPath>), TemplateError> {
+        let source = syntax::quote_task_ids(source);
+        let found =
+            if has_tags(&source) { syntax::analyse(&source, is_command)? } else { Default::default() };
+        let template = Self {
+            source: source.into(),
+            is_command,
+            raw: found.raw,
+            whole: found.whole,
+            text: OnceLock::new(),
+            expression: OnceLock::new(),
+        };
+        Ok((template, found.reads))
+    }
+
+    pub fn source(&self) -> &str {
+        &self.source
+    }
+
+    /// The text, if there is nothing to fill in.
+    pub fn fixed(&self) -> Option<&str> {
+        (!has_tags(&self.source)).then_some(&self.source)
+    }
+
+    pub fn render(&self, context: &Value) -> Result<String, TaskError> {
+        match self.fixed() {
+            Some(text) => Ok(text.to_owned()),
+            None => self.with_compiled(|template| template.render(jinja::wrap(context))),
+        }
+    }
+
+    /// Exactly one `{{ … }}` keeps its value's type, and gives `None` for a missing property.
+    pub fn evaluate(&self, context: &Value) -> Result<Option<Value>, TaskError> {
+        let Some(whole) = self.whole.clone().and_then(|whole| self.source.get(whole)) else {
+            return self.render(context).map(|text| Some(text.into()));
+        };
+        let compile = || Arc::new(jinja::environment(false).compile_expression_owned(whole.to_owned()));
+        let expression = self.expression.get_or_init(compile).as_ref().as_ref();
+        let value = expression.map_err(|error| explain(error, whole))?.eval(jinja::wrap(context));
+        match value.map_err(|error| explain(&error, whole))? {
+            value if value.is_undefined() => Ok(None),
+            value => jinja::unwrap(&value).map(Some).map_err(|error| explain(&error, whole)),
+        }
+    }
+
+    /// Renders a command for bash, with every value moved out into a variable.
+    pub fn script(&self, context: &Value) -> Result<Script, TaskError> {
+        if let Some(text) = self.fixed() {
+            return Script::assemble(vec![Piece::Code(text.to_owned())]);
+        }
+        let (text, spans) =
+            self.with_compiled(|template| template.render_with_spans(jinja::wrap(context)))?;
+        let pieces = spans.iter().map(|span| {
+            let piece = text[span.output_range()].replace(jinja::empty_marker(), "");
+            let is_raw = self.raw.iter().any(|raw| raw.contains(&span.source_range().start));
+            if span.kind() == OutputSpanKind::Raw || is_raw { Piece::Code(piece) } else { Piece::Data(piece) }
+        });
+        Script::assemble(pieces.collect())
+    }
+
+    fn with_compiled<T>(
+        &self,
+        render: impl FnOnce(minijinja::Template<'_, '_>) -> Result<T, minijinja::Error>,
+    ) -> Result<T, TaskError> {
+        let compile = || {
+            let mut environment = jinja::environment(self.is_command).clone();
+            Arc::new(environment.add_template_owned(NAME, self.source.to_string()).map(|()| environment))
+        };
+        let environment = self.text.get_or_init(compile).as_ref().as_ref();
+        let template = environment.map_err(|error| explain(error, &self.source))?.get_template(NAME);
+        template.and_then(render).map_err(|error| explain(&error, &self.source))
+    }
+}
+
+pub(crate) fn has_tags(source: &str) -> bool {
+    ["{{", "{%", "{#"].iter().any(|tag| source.contains(tag))
+}
+
+fn explain(error: &minijinja::Error, source: &str) -> TaskError {
+    let culprit = error.range().and_then(|range| {
+        let start = source.get(..range.start)?.rfind(['{', '\n']).map_or(0, |at| at + 1);
+        Some(source.get(start..range.end)?.trim_matches(['%', '-', ' ']))
+    });
+    let culprit = culprit.unwrap_or(source);
+    match error.kind() {
+        minijinja::ErrorKind::OutOfFuel => limits::EVALUATION_MILLIS.refusal(),
+        minijinja::ErrorKind::UndefinedError => no_value(culprit),
+        kind => {
+            let cause = error.detail().map_or_else(|| kind.to_string(), str::to_owned);
+            ErrorCode::InvalidInput.because(format!("`{culprit}`: {cause}"))
+        }
+    }
+}
+
+fn no_value(culprit: &str) -> TaskError {
+    ErrorCode::InvalidInput.because(format!(
+        "`{culprit}` has no value; correct the name, or add `| default(…)` if it may be missing"
+    ))
+}
