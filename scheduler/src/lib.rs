@@ -1,7 +1,7 @@
 //! Decides what runs next.
 //!
 //! [`core`] is pure: it takes events and the time, and returns effects. The driver feeds it from the
-//! inbox, commits the effects, and only then publishes. Neither knows how a task executes, nor which
+//! inbox, commits the effects and publishes the deliveries. Neither knows how a task executes, nor which
 //! store or queue it is on.
 
 mod cluster;

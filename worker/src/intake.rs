@@ -3,8 +3,8 @@
 
 use std::{any::Any, sync::Arc, time::Duration};
 
-use tokio::sync::Semaphore;
-use wf_backend::{Claim, Message, Result, Subscription, persist};
+use tokio::{sync::Semaphore, time::timeout};
+use wf_backend::{Claim, Message, Queue, Result, Subscription, persist};
 use wf_proto::{Delivery, SlotKind, codec, codec::DecodeError};
 
 use crate::{delivery::Claimed, session::Session};
@@ -15,14 +15,77 @@ const MOST_PREFETCHED: usize = 256;
 
 type Received = (Message, Result<Delivery, DecodeError>);
 
+/// A subscription that comes and goes with the free slots, and outlasts the broker's restarts.
+struct Feed<'a> {
+    queue: &'a dyn Queue,
+    kind: SlotKind,
+    prefetch: usize,
+    subscription: Option<Box<dyn Subscription>>,
+    /// Acknowledgements are saved up. If one is lost, its message comes again and loses its claim.
+    unacknowledged: usize,
+}
+
+impl Feed<'_> {
+    /// Waits for a free slot and a message. All that it returned before must have been dealt with.
+    async fn next(&mut self, slots: &Semaphore) -> Result<Vec<Message>> {
+        if self.unacknowledged > self.prefetch / 4 {
+            self.acknowledge().await;
+        }
+        if slots.available_permits() == 0 && timeout(HAND_BACK_AFTER, slots.acquire()).await.is_err() {
+            self.acknowledge().await;
+            self.close().await;
+            drop(slots.acquire().await);
+        }
+        loop {
+            let open = match &mut self.subscription {
+                Some(open) => open,
+                closed => closed.insert(persist(|| self.queue.subscribe(self.kind, self.prefetch)).await?),
+            };
+            let receiving = open.receive(slots.available_permits());
+            let received = if self.unacknowledged > 0 {
+                timeout(HAND_BACK_AFTER, receiving).await
+            } else {
+                Ok(receiving.await)
+            };
+            match received {
+                Ok(Ok(messages)) => {
+                    self.unacknowledged += messages.len().max(1);
+                    return Ok(messages);
+                }
+                Ok(Err(error)) => {
+                    tracing::warn!("{error}; subscribing again");
+                    self.close().await;
+                }
+                Err(_) => self.acknowledge().await,
+            }
+        }
+    }
+
+    async fn acknowledge(&mut self) {
+        self.unacknowledged = 0;
+        if let Some(open) = &mut self.subscription
+            && open.acknowledge().await.is_err()
+        {
+            self.close().await;
+        }
+    }
+
+    async fn close(&mut self) {
+        self.unacknowledged = 0;
+        if let Some(open) = self.subscription.take() {
+            open.close().await;
+        }
+    }
+}
+
 impl Session {
     pub(crate) async fn take_in(self: &Arc<Self>, kind: SlotKind) -> Result<()> {
         let slots = Arc::new(Semaphore::new(self.worker.slots[kind]));
-        let mut subscription = None;
+        let prefetch = (2 * self.worker.slots[kind]).min(MOST_PREFETCHED);
+        let mut feed =
+            Feed { queue: &*self.worker.queue, kind, prefetch, subscription: None, unacknowledged: 0 };
         let drain = &self.shutdown.drain;
-        while let Some(messages) =
-            drain.run_until_cancelled(self.receive(kind, &slots, &mut subscription)).await
-        {
+        while let Some(messages) = drain.run_until_cancelled(feed.next(&slots)).await {
             let received = messages?.into_iter().map(|message| {
                 let delivery = codec::decode::<Delivery>(&message.body);
                 (message, delivery)
@@ -37,42 +100,9 @@ impl Session {
                     self.claim_and_start(vec![suspect], &slots, Arc::new(solitude)).await?;
                 }
             }
-            // Without the acknowledgement the messages come again, and those that were claimed then lose.
-            if let Some(open) = subscription.as_mut().filter(|_| !drain.is_cancelled())
-                && open.acknowledge().await.is_err()
-            {
-                close(&mut subscription).await;
-            }
         }
-        close(&mut subscription).await;
+        feed.close().await;
         Ok(())
-    }
-
-    /// Waits for a free slot and a message.
-    async fn receive(
-        &self,
-        kind: SlotKind,
-        slots: &Semaphore,
-        subscription: &mut Option<Box<dyn Subscription>>,
-    ) -> Result<Vec<Message>> {
-        if slots.available_permits() == 0
-            && tokio::time::timeout(HAND_BACK_AFTER, slots.acquire()).await.is_err()
-        {
-            close(subscription).await;
-            drop(slots.acquire().await);
-        }
-        loop {
-            let prefetch = (2 * self.worker.slots[kind]).min(MOST_PREFETCHED);
-            let open = match subscription {
-                Some(open) => open,
-                None => subscription.insert(persist(|| self.worker.queue.subscribe(kind, prefetch)).await?),
-            };
-            match open.receive(slots.available_permits()).await {
-                Ok(messages) => return Ok(messages),
-                Err(error) => tracing::warn!("{error}; subscribing again"),
-            }
-            close(subscription).await;
-        }
     }
 
     /// `company` is the hold on [`Session::company`], which lasts until the last of these tasks ends.
@@ -118,11 +148,5 @@ impl Session {
             }
         }
         Ok(())
-    }
-}
-
-async fn close(subscription: &mut Option<Box<dyn Subscription>>) {
-    if let Some(open) = subscription.take() {
-        open.close().await;
     }
 }

@@ -213,6 +213,11 @@ impl Run {
         self.outstanding
     }
 
+    /// Whether a result under `token` would count.
+    pub fn awaits(&self, token: &Token) -> bool {
+        self.deliveries.contains_key(token)
+    }
+
     /// When the run wants an [`Event::Tick`].
     pub fn next_timer(&self) -> Option<Timestamp> {
         self.timers.first().map(|(at, _)| *at)

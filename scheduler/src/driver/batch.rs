@@ -4,7 +4,7 @@ use indexmap::IndexSet;
 use wf_backend::{Error, Message, Result, Txn, Write, layout, members};
 use wf_proto::{RunId, RunState, Slots, codec, trace::Span};
 
-use super::{Driver, jobs::Pending, runs::Tables};
+use super::{Driver, jobs::Pending, publisher::Publisher, runs::Tables};
 use crate::core::{Dispatch, Effect};
 
 #[derive(Default)]
@@ -92,12 +92,18 @@ impl Driver {
             read.into_iter().map(|inbox| Write::Trim(self.inboxes[inbox].0.clone(), self.inboxes[inbox].1)),
         );
         txn.guards.extend(self.member.as_deref().map(members::still_registered));
+        let goes_early = self.runs.fit_in(self.roster.borrow().slots()) && Publisher::is_few(&messages);
+        if goes_early {
+            self.publisher.send(messages.clone());
+        }
         if !txn.writes.is_empty() && !self.env.backend.store.commit(txn).await? {
             return Err(Error::Fenced);
         }
 
-        if messages.0.iter().any(|messages| !messages.is_empty()) {
-            _ = self.publisher.send(messages);
+        if goes_early {
+            self.publisher.repeat_later(messages)
+        } else {
+            self.publisher.send(messages)
         }
         self.evaluator.evaluate_aside(quick_jobs.into_iter().chain(later_jobs));
         spans.into_iter().for_each(|span| self.env.tracer.record(|| span));

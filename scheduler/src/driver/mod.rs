@@ -1,27 +1,28 @@
 //! Feeds the core from the inboxes, and carries out its effects.
 //!
 //! Each round drains the events at hand, applies them, commits everything in one transaction with
-//! the trimming of the inbox, and only then publishes. A crash before the commit replays the same
+//! the trimming of the inbox, and publishes. A crash before the commit replays the same
 //! entries; a crash after it leaves deliveries unpublished, which `audit` finds.
 
 mod audit;
 mod batch;
 mod inbox;
 mod jobs;
+mod publisher;
 mod runs;
 
 use std::{collections::HashMap, time::Duration};
 
 use futures_util::future::{BoxFuture, OptionFuture};
 use tokio::{
-    sync::{mpsc, watch},
+    sync::watch,
     time::{Instant, MissedTickBehavior},
 };
-use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
-use wf_backend::{Cursor, Entry, Message, Name, Result, members::Roster, persist};
-use wf_proto::{SlotKind, Slots, Token};
+use tokio_util::sync::CancellationToken;
+use wf_backend::{Cursor, Entry, Name, Result, members::Roster};
+use wf_proto::{Slots, Token};
 
-use self::{batch::Batch, jobs::Evaluator, runs::Runs};
+use self::{batch::Batch, jobs::Evaluator, publisher::Publisher, runs::Runs};
 use crate::{Scheduler, cluster};
 
 const AUDIT_EVERY: Duration = Duration::from_secs(3);
@@ -41,8 +42,7 @@ pub struct Driver {
     runs: Runs,
     batch: Batch,
     evaluator: Evaluator,
-    publisher: mpsc::UnboundedSender<Slots<Vec<Message>>>,
-    _publishing: AbortOnDropHandle<()>,
+    publisher: Publisher,
     /// For how many audits each delivery has gone unclaimed.
     unclaimed: HashMap<Token, u32>,
     /// Runs were loaded whose deliveries may never have been published.
@@ -51,20 +51,8 @@ pub struct Driver {
 
 impl Driver {
     pub fn new(env: Scheduler, member: Option<String>, roster: watch::Receiver<Roster>) -> Self {
-        let (publisher, mut outgoing) = mpsc::unbounded_channel::<Slots<Vec<Message>>>();
-        let queue = env.queue.clone();
-        // Apart from the rounds, so that a broker that is away holds up no commit.
-        let publishing = tokio::spawn(async move {
-            for kind in SlotKind::ALL {
-                _ = persist(|| queue.depth(kind)).await;
-            }
-            while let Some(messages) = outgoing.recv().await {
-                for kind in SlotKind::ALL.into_iter().filter(|&kind| !messages[kind].is_empty()) {
-                    _ = persist(|| queue.publish(kind, messages[kind].clone())).await;
-                }
-            }
-        });
         Self {
+            publisher: Publisher::start(env.queue.clone()),
             evaluator: Evaluator::new(env.backend.values.clone()),
             env,
             member,
@@ -72,8 +60,6 @@ impl Driver {
             inboxes: Vec::new(),
             runs: Runs::default(),
             batch: Batch::default(),
-            publisher,
-            _publishing: AbortOnDropHandle::new(publishing),
             unclaimed: HashMap::new(),
             has_loaded: false,
         }
@@ -101,6 +87,7 @@ impl Driver {
             }
             let now = self.env.backend.store.now();
             let timer = self.runs.next_timer().map(|at| tokio::time::sleep(at.since(now).min(LONGEST_SLEEP)));
+            let repeat = self.publisher.next_repeat().map(tokio::time::sleep_until);
             tokio::select! {
                 Some(entries) = OptionFuture::from(reading.as_mut()) => {
                     reading = None;
@@ -108,6 +95,7 @@ impl Driver {
                 }
                 answer = self.evaluator.next() => self.take_answer(answer?),
                 Some(()) = OptionFuture::from(timer) => {}
+                Some(()) = OptionFuture::from(repeat) => self.publisher.repeat(|message| self.runs.awaits(&message.run, &message.token)),
                 _ = audits.tick() => is_audit_due = self.member.is_some(),
                 Ok(()) = self.roster.changed() => is_audit_due = true,
                 () = &mut stopped => break,

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use indexmap::IndexSet;
 use wf_backend::{Name, layout};
-use wf_proto::{RunId, SlotKind, Slots, Timestamp};
+use wf_proto::{RunId, SlotKind, Slots, Timestamp, Token};
 
 use crate::core::{Event, Run};
 
@@ -70,6 +70,15 @@ impl Runs {
             .filter(|(_, owned)| owned.counted != Slots::default())
             .map(|(id, _)| id.clone())
             .collect()
+    }
+
+    /// Whether every delivery under way has a slot.
+    pub fn fit_in(&self, slots: Slots) -> bool {
+        SlotKind::ALL.into_iter().all(|kind| self.outstanding[kind] <= slots[kind])
+    }
+
+    pub fn awaits(&self, id: &RunId, token: &Token) -> bool {
+        self.all.get(id).is_some_and(|owned| owned.run.awaits(token))
     }
 
     pub fn take_touched(&mut self) -> IndexSet<RunId> {

@@ -25,6 +25,8 @@ const PATIENCE_IF_BUSY: Duration = Duration::from_secs(5);
 /// Calls of a function that took less than this are sent ahead, in batches.
 const QUICK: Duration = Duration::from_millis(1);
 const MOST_SENT_AHEAD: usize = 256;
+/// The C library keeps every value that a variable has had, and each call sets its idempotency key.
+const MOST_CALLS: u64 = 200_000;
 const MOST_PROCESSES: usize = 256;
 /// An async call that has not stopped this long after being cancelled is blocked, or blocks the others.
 const CANCEL_GRACE: Duration = Duration::from_secs(1);
@@ -373,6 +375,8 @@ impl Pool {
         }
         if process.is_retired && process.calls.is_empty() {
             process.kill();
+        } else if process.is_idle() && serial >= MOST_CALLS {
+            process.dismiss();
         }
         _ = sent.call.reply.send(answer.map_err(|error| sent.verdict.unwrap_or(error)));
     }

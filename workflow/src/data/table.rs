@@ -64,6 +64,7 @@ pub fn parse(text: &str, row_schema: Option<SchemaPart<'_>>) -> Result<Value, Pr
         Some(stated) => stated.as_bytes()[0],
         None => separator(text),
     };
+    check_last_quote(text, separator)?;
     let mut rows = rows(text, separator).filter(|row| stated.is_none() || row.line > 1);
     let known: Vec<&str> = row_schema.iter().flat_map(|schema| schema.property_names()).collect();
     let mut start: Vec<Row> = rows.by_ref().take(SAMPLE_ROWS).collect();
@@ -114,6 +115,17 @@ pub fn parse(text: &str, row_schema: Option<SchemaPart<'_>>) -> Result<Value, Pr
         Ok(Value::from(object))
     };
     start.into_iter().chain(rows).map(read_row).collect()
+}
+
+/// A quote that is never closed would make one cell of all the rows after it.
+fn check_last_quote(text: &str, separator: u8) -> Result<(), Problem> {
+    const SENTINEL: &str = "\0end";
+    match text.contains('"').then(|| rows(&format!("{text}\n{SENTINEL}"), separator).last()).flatten() {
+        Some(last) if last.cells.get(0) != Some(SENTINEL) => {
+            Err((last.line, "a quote opens here and is never closed".into()))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn spelled_alike(a: &str, b: &str) -> bool {

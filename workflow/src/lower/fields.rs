@@ -8,6 +8,30 @@ use crate::{
     tree::{Entry, Shape, Tree},
 };
 
+/// Keys that are often put on the task itself.
+const BELONGS_DEEPER: [(&[&str], &str); 6] = [
+    (
+        &["command", "parser", "stdin", "env", "working_dir"],
+        "in the executor, beside `command` or `template`: `shell: {command: …, parser: json}`",
+    ),
+    (
+        &[
+            "template",
+            "template_file",
+            "model",
+            "system_prompt",
+            "temperature",
+            "max_tokens",
+            "output_schema",
+        ],
+        "under `prompt:`, beside `template`",
+    ),
+    (&["module", "args"], "under `function:`, beside `module` and `name`"),
+    (&["over", "item_var", "index_var"], "under a map's `iterator:`"),
+    (&["iterator", "concurrency", "fail_fast"], "on a map, which is a task with a `task:` in it"),
+    (&["max_attempts"], "under `retry:`"),
+];
+
 pub struct Fields<'t> {
     /// "a task"
     what: &'static str,
@@ -71,7 +95,12 @@ impl Lowering {
             let diagnostic =
                 Diagnostic::error(format!("{what} has no key `{}`", entry.key)).at(entry.key_span);
             let fallback = "remove it, or start its name with `x-` to keep it as a note";
-            self.diagnostics.push(diagnostic.suggest(&entry.key, known).or_help(fallback));
+            let misplaced =
+                BELONGS_DEEPER.iter().find(|(keys, _)| what == "a task" && keys.contains(&&*entry.key));
+            self.diagnostics.push(match misplaced {
+                Some((_, home)) => diagnostic.help(format!("`{}` belongs {home}", entry.key)),
+                None => diagnostic.suggest(&entry.key, known).or_help(fallback),
+            });
         }
         value
     }

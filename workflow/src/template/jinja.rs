@@ -17,6 +17,8 @@ use wf_proto::{Value, limits};
 /// The engine counts steps, not time; this many take about a millisecond.
 const FUEL_PER_MILLISECOND: u64 = 20_000;
 
+const MOST_DEPTH: usize = 100;
+
 pub fn environment(is_command: bool) -> &'static Environment<'static> {
     static TEXT: LazyLock<Environment<'static>> = LazyLock::new(|| build(false));
     static COMMAND: LazyLock<Environment<'static>> = LazyLock::new(|| build(true));
@@ -67,9 +69,6 @@ fn print(output: &mut Output<'_>, value: &Jinja, is_command: bool) -> Result<(),
 }
 
 fn json(value: &Jinja, indent: Option<usize>, options: Kwargs) -> Result<String, Error> {
-    if value.is_undefined() {
-        return Err(ErrorKind::UndefinedError.into());
-    }
     let value = unwrap(value)?;
     let indent = indent.or(options.get("indent")?);
     options.assert_all_used()?;
@@ -105,14 +104,31 @@ pub fn wrap(value: &Value) -> Jinja {
 }
 
 pub fn unwrap(value: &Jinja) -> Result<Value, Error> {
+    unwrap_within(value, MOST_DEPTH)
+}
+
+fn unwrap_within(value: &Jinja, depth: usize) -> Result<Value, Error> {
+    let invalid = |cause: &'static str| Error::new(ErrorKind::InvalidOperation, cause);
     if let Some(Shared(shared)) = value.downcast_object_ref() {
         return Ok(shared.clone());
     }
-    if value.kind() == ValueKind::Number && !value.is_integer() && !f64::try_from(value.clone())?.is_finite()
-    {
-        return Err(Error::new(ErrorKind::InvalidOperation, "this gives no finite number"));
+    let depth = depth.checked_sub(1).ok_or_else(|| invalid("this value nests too deeply"))?;
+    match value.kind() {
+        ValueKind::Undefined => Err(ErrorKind::UndefinedError.into()),
+        ValueKind::Seq | ValueKind::Iterable => {
+            value.try_iter()?.checked().map(|item| unwrap_within(&item?, depth)).collect()
+        }
+        ValueKind::Map => {
+            let fields = value
+                .try_iter()?
+                .map(|key| Ok((key.to_string().into(), unwrap_within(&value.get_item(&key)?, depth)?)));
+            fields.collect::<Result<wf_proto::Object, Error>>().map(Value::from)
+        }
+        ValueKind::Number if !value.is_integer() && !f64::try_from(value.clone())?.is_finite() => {
+            Err(invalid("this gives no finite number"))
+        }
+        _ => serde_json::to_value(value).map(Value::from).map_err(not_json),
     }
-    serde_json::to_value(value).map(Value::from).map_err(not_json)
 }
 
 #[derive(Debug)]

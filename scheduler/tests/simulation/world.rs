@@ -1,0 +1,269 @@
+//! All that is around the core: a store, workers, a clock, and bad luck.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use bytes::Bytes;
+use fastrand::Rng;
+use wf_proto::{
+    ErrorCode, Hash, Outcome, Packed, Packer, Phase, Project, Report, RunId, RunSpec, RunState, SlotKind,
+    TaskRecord, TaskStatus, Timestamp, Token, Usage, Value, codec,
+};
+use wf_scheduler::core::{Dispatch, Effect, Event, Job, Run, Stored, Work, reopen};
+use wf_workflow::{Context, Plan, Site, plan::is_within};
+
+use crate::generate::{Workflow, result};
+
+const WINDOW: usize = 5;
+
+pub struct World<'a> {
+    workflow: &'a Workflow,
+    plan: Arc<Plan>,
+    random: Rng,
+    now: Timestamp,
+    run: Option<Run>,
+    jobs: Vec<Job>,
+    // These survive a restart.
+    pub state: RunState,
+    records: BTreeMap<String, TaskRecord>,
+    blobs: HashMap<Hash, Bytes>,
+    deliveries: Vec<Dispatch>,
+    /// Every report ever made, to be repeated.
+    reports: Vec<Report>,
+    tokens: BTreeSet<Token>,
+    succeeded: BTreeSet<String>,
+    /// No step fails any more.
+    pub is_mended: bool,
+    pub restarts: usize,
+    cancel_in: Option<usize>,
+}
+
+impl<'a> World<'a> {
+    pub fn new(workflow: &'a Workflow, seed: u64) -> Self {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(file.path(), workflow.to_source()).unwrap();
+        let loaded = wf_workflow::load(file.path(), "".as_ref(), Default::default())
+            .unwrap_or_else(|problems| panic!("{problems}"));
+        Self {
+            workflow,
+            // As a scheduler in another process would get it.
+            plan: Arc::new(codec::decode(&codec::encode(&loaded.plan)).unwrap()),
+            random: Rng::with_seed(seed),
+            now: Timestamp(0),
+            run: None,
+            jobs: Vec::new(),
+            state: RunState::default(),
+            records: BTreeMap::new(),
+            blobs: HashMap::new(),
+            deliveries: Vec::new(),
+            reports: Vec::new(),
+            tokens: BTreeSet::new(),
+            succeeded: BTreeSet::new(),
+            is_mended: false,
+            restarts: 0,
+            cancel_in: None,
+        }
+    }
+
+    fn stored(&self) -> Stored {
+        let spec = RunSpec {
+            workflow: "generated".into(),
+            plan: Hash::of(b""),
+            project: Project::Folder("".into()),
+            parameters: Packed::Object(Vec::new()),
+            env: Packed::default(),
+            created_at: Timestamp(0),
+            nonce: 0,
+            trace: Default::default(),
+        };
+        Stored {
+            id: "run".parse::<RunId>().unwrap(),
+            spec,
+            state: self.state.clone(),
+            records: self.records.clone(),
+        }
+    }
+
+    pub fn cancel_after(&mut self, steps: usize) {
+        self.cancel_in = Some(steps);
+    }
+
+    /// Also mends every step.
+    pub fn resume(&mut self, from_task: Option<&str>) {
+        let mut stored = self.stored();
+        let effects = reopen(&mut stored, &self.plan, from_task, true, self.random.u32(1..));
+        self.carry_out(effects);
+        assert_eq!(self.records, stored.records);
+        self.succeeded.retain(|path| {
+            from_task.is_none()
+                || self.records.get(path).is_some_and(|record| record.status == TaskStatus::Completed)
+        });
+        assert!(!self.succeeded.iter().any(|path| from_task.is_some_and(|from| is_within(path, from))));
+        (self.state, self.run, self.is_mended, self.cancel_in) = (stored.state, None, true, None);
+    }
+
+    pub fn run_to_end(&mut self) {
+        while !self.state.status.has_ended() {
+            let mut run = self.run.take().unwrap_or_else(|| {
+                self.jobs.clear();
+                Run::new(self.stored(), self.plan.clone(), self.now, self.random.u64(..), true)
+            });
+            self.commit(&mut run);
+            if let Some(event) = self.next_event(&mut run) {
+                run.apply(event, self.now);
+            }
+            self.commit(&mut run);
+            let restarts = self.random.usize(..15 + self.records.len()) == 0;
+            self.restarts += usize::from(restarts);
+            self.run = (!restarts).then_some(run);
+        }
+        assert!(self.deliveries.is_empty(), "a run that has ended left deliveries");
+    }
+
+    fn commit(&mut self, run: &mut Run) {
+        self.carry_out(run.take_effects());
+        self.state = run.state();
+        assert_eq!(run.outstanding().0.iter().sum::<usize>(), self.deliveries.len());
+    }
+
+    fn carry_out(&mut self, effects: Vec<Effect>) {
+        for effect in effects {
+            match effect {
+                Effect::Save(path, Some(record)) => {
+                    drop(self.records.insert(path, codec::decode(&record).unwrap()))
+                }
+                Effect::Save(path, None) => drop(self.records.remove(&path)),
+                Effect::Blob(blob) => drop(self.blobs.insert(blob.hash, blob.bytes)),
+                Effect::Deliver(dispatch) => {
+                    assert!(self.tokens.insert(dispatch.token.clone()), "a token was used twice");
+                    assert!(
+                        !self.succeeded.contains(dispatch.token.path()),
+                        "{} is paid for twice",
+                        dispatch.token
+                    );
+                    self.deliveries.push(dispatch);
+                }
+                Effect::Revoke(token) => self.deliveries.retain(|dispatch| dispatch.token != token),
+                Effect::Evaluate(job) => self.jobs.push(job),
+                Effect::Span(_) => {}
+            }
+        }
+    }
+
+    fn next_event(&mut self, run: &mut Run) -> Option<Event> {
+        self.cancel_in = self.cancel_in.map(|steps| steps.saturating_sub(1));
+        if self.cancel_in == Some(0) {
+            return Some(Event::Cancel);
+        }
+        let has_ready = SlotKind::ALL.iter().any(|&kind| run.has_ready(kind));
+        let is_stuck =
+            !has_ready && self.jobs.is_empty() && self.deliveries.is_empty() && run.next_timer().is_none();
+        assert!(
+            run.has_ended() || !is_stuck,
+            "the run is stuck: {:#?}\n{}",
+            self.statuses(),
+            self.workflow.to_source()
+        );
+        match self.random.u8(..20) {
+            0..6 if self.deliveries.len() < WINDOW => {
+                SlotKind::ALL.into_iter().for_each(|kind| _ = run.dispatch(kind, self.now))
+            }
+            6..10 if !self.jobs.is_empty() => {
+                let job = self.jobs.swap_remove(self.random.usize(..self.jobs.len()));
+                return Some(self.do_job(job));
+            }
+            10..17 if !self.deliveries.is_empty() => {
+                let dispatch = self.deliveries.swap_remove(self.random.usize(..self.deliveries.len()));
+                return Some(self.deliver(dispatch));
+            }
+            17 => return self.random.choice(&self.reports).cloned().map(Event::Reported),
+            18 => {
+                self.now = run.next_timer().map_or(self.now, |at| at.max(self.now));
+                return Some(Event::Tick);
+            }
+            _ => {}
+        }
+        None
+    }
+
+    fn do_job(&mut self, Job { id, work }: Job) -> Event {
+        match work {
+            Work::LoadPage(hash) => match codec::decode(&self.blobs[&hash]).unwrap() {
+                Packed::List(items) => Event::Loaded(id, items),
+                other => panic!("a page is {other:?}"),
+            },
+            Work::Evaluate { node, phase, scope, path, .. } => {
+                Event::Evaluated(id, self.work(node, &phase, &scope, &path, 1))
+            }
+        }
+    }
+
+    fn deliver(&mut self, Dispatch { token, delivery, .. }: Dispatch) -> Event {
+        let report = |outcome| Report {
+            token: token.clone(),
+            outcome,
+            started_at: Timestamp(0),
+            usage: Usage::default(),
+        };
+        let outcome = match self.random.u8(..20) {
+            0 if !delivery.alone => {
+                // The lost worker comes back with a result, which must not count.
+                self.reports.push(report(Outcome::Completed { outputs: Packed::Object(Vec::new()) }));
+                return Event::Lost { token, counts: true };
+            }
+            1 if delivery.phase == Phase::Execute => {
+                Outcome::Suspended { until: None, cause: ErrorCode::RateLimit.because("later") }
+            }
+            _ => self.work(delivery.node, &delivery.phase, &delivery.scope, token.path(), delivery.attempt),
+        };
+        self.reports.push(report(outcome.clone()));
+        Event::Reported(report(outcome))
+    }
+
+    fn work(&mut self, node: usize, phase: &Phase, scope: &Packed, path: &str, attempt: u32) -> Outcome {
+        let (node, scope, mut packer) = (&self.plan.nodes[node], self.unpack(scope), Packer::default());
+        let site = Site { path, attempt, key_seed: 0, folder: "".as_ref(), env: |_| None };
+        let outcome = match phase {
+            Phase::Execute if !self.is_mended && attempt <= self.workflow.failures(path) => {
+                ErrorCode::Execution.because("bad luck").into()
+            }
+            Phase::Execute => {
+                let inputs = Value::Object(Context::new(node, phase, scope, site).unwrap().inputs().clone());
+                self.succeeded.insert(path.to_owned());
+                Outcome::Completed {
+                    outputs: node
+                        .pack_outputs(&result(path, &inputs.to_serde()).into(), &mut packer)
+                        .unwrap(),
+                }
+            }
+            _ => node.evaluate(phase, scope, site, &mut packer),
+        };
+        self.blobs.extend(packer.blobs.into_iter().map(|blob| (blob.hash, blob.bytes)));
+        outcome
+    }
+
+    fn unpack(&self, packed: &Packed) -> Value {
+        packed
+            .unpack(
+                &mut packed
+                    .blobs()
+                    .into_iter()
+                    .map(|hash| self.unpack(&codec::decode(&self.blobs[&hash]).unwrap())),
+            )
+            .unwrap()
+    }
+
+    pub fn outputs(&self) -> Option<serde_json::Value> {
+        self.state.outputs.as_ref().map(|outputs| self.unpack(outputs).to_serde())
+    }
+
+    pub fn statuses(&self) -> BTreeMap<String, TaskStatus> {
+        self.records
+            .iter()
+            .filter(|(path, _)| !path.is_empty())
+            .map(|(path, record)| (path.clone(), record.status))
+            .collect()
+    }
+}

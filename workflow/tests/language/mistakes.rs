@@ -1,0 +1,155 @@
+//! Each kind of mistake is reported once, at its place, with a fix.
+
+use crate::load;
+
+/// The workflow, the text that is underlined, and what message or help must say.
+const MISTAKES: &[(&str, &str, &str)] = &[
+    ("", "", "add at least one task"),
+    ("tasks: []", "[", "has no tasks"),
+    ("- a", "-", "must be a mapping"),
+    ("tasks:\n\t- id: a", "", "indent with spaces"),
+    ("tasks:\n  - id: a\n    id: b", "i", "only once"),
+    ("tasks: [{id: a, shell: echo {{ b }}}]", "{", "put quotes"),
+    ("version: 2\ntasks: [{id: a}]", "2", "not a version"),
+    ("tasks: [{shell: a}]", "shell", "needs `id`"),
+    ("tasks: [{id: a/b}]", "a/b", "cannot be a task's id"),
+    ("tasks: [{id: a}, {id: a}]", "a", "already taken"),
+    ("tasks: [{id: a, shell: x, prompt: y}]", "prompt", "exclude each other"),
+    ("tasks: [{id: a, type: prompt, shell: x}]", "shell", "its executor is `shell`"),
+    ("tasks: [{id: a, type: shel, shell: x}]", "shel", "did you mean `shell`?"),
+    ("tasks: [{id: a, shell: {command: x, parser: jsn}}]", "jsn", "did you mean `json`?"),
+    ("tasks: [{id: a, shell: x, parser: json}]", "parser", "beside `command`"),
+    ("tasks: [{id: a, function: lib.f}]", "lib.f", "write `lib:f`"),
+    ("tasks: [{id: a, function: 'src/lib.py:f'}]", "'src/lib.py:f'", "write `src.lib`"),
+    ("tasks: [{id: a, timeout: soon}]", "soon", "not a duration"),
+    ("tasks: [{id: a, retry: 3}]", "3", "max_attempts: 3"),
+    ("tasks: [{id: a, retry: {max_attempts: 0}}]", "0", "1 or more"),
+    ("tasks: [{id: a, retry: {retry_on: [timout]}}]", "timout", "did you mean `timeout`?"),
+    ("tasks: [{id: a, retry: {abort_on: {error_pattern: '('}}}]", "'('", "not a regular expression"),
+    ("tasks: [{id: a, depends_on: [a]}]", "a", "cycle: a -> a"),
+    (
+        "tasks: [{id: a, depends_on: c}, {id: b, inputs: {x: {task: a}}}, {id: c, shell: '{{ tasks.b.status }}'}]",
+        "c",
+        "cycle: a -> c -> b -> a",
+    ),
+    (
+        "tasks: [{id: a, shell: 'echo {{ tasks.nobody.outputs.stdout }}'}]",
+        "nobody",
+        "no task is named `nobody`",
+    ),
+    (
+        "tasks: [{id: a, shell: x}, {id: b, inputs: {x: {task: a, output: stdot}}}]",
+        "stdot",
+        "did you mean `stdout`?",
+    ),
+    (
+        "tasks: [{id: a, shell: x}, {id: b, shell: '{{ tasks.a.stdout }}'}]",
+        "stdout",
+        "did you mean `outputs.stdout`?",
+    ),
+    ("tasks: [{id: a, prompt: x}]\noutputs: {n: $.tasks.a.outputs.score}", "score", "`output_schema`"),
+    ("tasks: [{id: a.b}, {id: c, shell: '{{ tasks.a.b.status }}'}]", "a", "tasks['a.b']"),
+    ("tasks: [{id: a}]\noutputs: {n: $.tasks.*}", "$.tasks.*", "name each one"),
+    ("tasks: [{id: a}]\noutputs: {n: 1 +}", "1 +", "does not parse"),
+    ("tasks: [{id: a}]\noutputs: {n: $summ(1)}", "$summ", "no function or variable"),
+    ("tasks: [{id: a}]\noutputs: [{name: n}]", "n", "has no `source`"),
+    (
+        "parameters: {who: string}\ntasks: [{id: a, shell: 'echo {{ who }}'}]",
+        "who",
+        "did you mean `parameters.who`?",
+    ),
+    (
+        "parameters: {max-n: integer}\ntasks: [{id: a, when: $.parameters.max-1 > 0}]",
+        "max",
+        "parameters['max-n']",
+    ),
+    ("parameters: {n: int}\ntasks: [{id: a}]", "int", "did you mean `integer`?"),
+    ("parameters: [{name: n, type: integer, default: x}]\ntasks: [{id: a}]", "x", "does not fit its type"),
+    ("parameters: [{name: n}, {name: n}]\ntasks: [{id: a}]", "n", "declared twice"),
+    ("tasks: [{id: a, inputs: {x: '{{ y }}', y: 1}}]", "y", "declared before it"),
+    ("tasks: [{id: a, inputs: {x: $.parameters.n}}]", "$.parameters.n", "{expression:"),
+    ("tasks: [{id: a, inputs: {x: {file: none.txt}}}]", "none.txt", "there is no file"),
+    (
+        "tasks: [{id: a, inputs: {x: {type: expression, expr: $.env.A, context: [tasks]}}}]",
+        "$.env.A",
+        "leaves out",
+    ),
+    ("tasks: [{id: a, inputs: {text: a}, shell: 'echo {{ text | uper }}'}]", "uper", "did you mean `upper`?"),
+    ("tasks: [{id: a, shell: 'docker ps --format {{.Names}} -a'}]", "{{.Names}}", "{% raw %}"),
+    ("tasks: [{id: a, prompt: {template_file: none.md}}]", "none.md", "no such file"),
+    ("tasks: [{id: a, prompt: {template_file: stray.md}}]", "feature", "stray.md:2"),
+    ("tasks: [{id: a, prompt: {template: x, model: gpt-4}}]", "gpt-4", "`openai/ID`"),
+    ("tasks: [{id: a, prompt: {template: x, temperature: hot}}]", "hot", "from 0 to 2"),
+    (
+        "tasks: [{id: a, prompt: {template: x, output_schema: {requried: [a]}}}]",
+        "requried",
+        "did you mean `required`?",
+    ),
+    (
+        "tasks: [{id: a, prompt: {template: x, output_schema: {$ref: '#/schemas/Row'}}}]",
+        "'#/schemas/Row'",
+        "no schema is named `Row`",
+    ),
+    ("tasks: [{id: a, prompt: {template: x, output_schema: {minimum: low}}}]", "{", "not valid"),
+    ("tasks: [{id: a, type: map, task: {shell: x}}]", "a", "nothing to go over"),
+    (
+        "tasks: [{id: a, inputs: {l: []}, iterator: {item_var: row}, task: {shell: '{{ rwo }}'}}]",
+        "rwo",
+        "did you mean `row`?",
+    ),
+];
+
+#[test]
+fn mistakes_are_reported_once_with_place_and_fix() {
+    let mut wrong = Vec::new();
+    for (source, culprit, expected) in MISTAKES {
+        let Err(problems) = load(source) else {
+            wrong.push(format!("{source}\nwas accepted"));
+            continue;
+        };
+        let report = problems.to_string();
+        let lines: Vec<&str> = report.lines().collect();
+        let underlined = lines.windows(2).find(|pair| pair[1].contains('^')).map(|pair| {
+            pair[0]
+                .chars()
+                .zip(pair[1].chars())
+                .filter(|(_, mark)| *mark == '^')
+                .map(|(c, _)| c)
+                .collect::<String>()
+        });
+        let is_placed = culprit.is_empty() || underlined.as_deref() == Some(culprit);
+        if report.matches("error: ").count() != 1
+            || !report.contains(expected)
+            || !report.contains("help: ")
+            || !is_placed
+        {
+            wrong.push(format!("{source}\nexpected {expected:?} at {culprit:?}, got\n{report}"));
+        }
+    }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n\n"));
+}
+
+#[test]
+fn valid_ways_of_writing_are_accepted() {
+    for source in [
+        "\u{feff}version: 1.0\r\nx-owner: me\r\ntasks:\r\n  - id: a\r\n    x-note: free\r\n    shell: |\r\n      echo no\r\n",
+        "x-base: &base {timeout: 1h30m, retry: {max_delay: 1.5}}\ntasks: [{<<: *base, id: on, shell: true}, {<<: *base, id: 2, depends_on: on}]",
+        "tasks: [{id: a, inputs: {env: prod, tasks: [1]}, shell: 'echo {{ env }} {{ tasks | length }}'}]",
+        "tasks: [{id: a, shell: touch made}, {id: b, depends_on: a, inputs: {x: {file: made}}}]",
+        "schemas: {Tree: {type: array, items: {$ref: '#/schemas/Tree'}}}\ntasks: [{id: a, inputs: {x: {value: [[]], type: {$ref: '#/schemas/Tree'}}}}]",
+        "parameters: [{name: p, type: {type: string, format: uri}, default: docs/rules/}]\ntasks: [{id: a, depends_on: , inputs: }]",
+    ] {
+        if let Err(problems) = load(source) {
+            panic!("{source}\n{problems}");
+        }
+    }
+}
+
+#[test]
+fn an_alias_bomb_is_refused() {
+    let levels: String = (1..12)
+        .map(|level| format!("x-{level}: &a{level} [{}]\n", format!("*a{},", level - 1).repeat(9)))
+        .collect();
+    let report = load(&format!("x-0: &a0 boom\n{levels}tasks: [{{id: a}}]")).unwrap_err().to_string();
+    assert!(report.contains("aliases may not multiply"), "{report}");
+}
