@@ -6,7 +6,7 @@
 # Or on any server that speaks OpenAI's API:
 #
 #   export OPENAI_BASE_URL=http://127.0.0.1:8080/v1 OPENAI_API_KEY=none
-#   wf run examples/enrich.yaml --param tickets=@examples/data/tickets.csv --model openai/MODEL
+#   wf run examples/enrich.yaml --param tickets=@examples/data/tickets.csv --model openai/MODEL --param temperature=0
 #
 # If some tickets fail, `wf resume last` asks about those alone.
 
@@ -22,6 +22,10 @@ parameters:
         type: object
         required: [id, text]
         properties: {id: {type: integer}, text: {type: string}}
+  - name: temperature
+    type: number
+    required: false
+    description: 0 keeps a small model to the format. Some large models refuse any value.
 
 schemas:
   Labels:
@@ -40,10 +44,11 @@ tasks:
     concurrency: 8
     task:
       timeout: 2m
-      retry: {max_attempts: 5, initial_delay: 200ms, retry_on: [validation, transient, timeout]}
+      retry: {max_attempts: 5, initial_delay: 200ms, abort_on: [authentication, invalid_input, not_found]}
       prompt:
         template_file: prompts/label.md
         max_tokens: 200
+        temperature: "{{ parameters.temperature }}"
         output_schema: {$ref: "#/schemas/Labels"}
 
   - id: report

@@ -1,6 +1,9 @@
 //! Before a run's first task: every key is there, and every function imports and takes its inputs.
 
-use std::{collections::HashMap, path::Path};
+use std::{
+    collections::{HashMap, hash_map::Entry},
+    path::Path,
+};
 
 use wf_proto::{ErrorCode, NodeId, TaskError};
 use wf_workflow::{
@@ -35,18 +38,18 @@ impl Executors {
                 Some(Step::Prompt(prompt)) => self.check_prompt(plan, prompt),
                 Some(Step::Function(function)) => {
                     let key = (plan.folder(id), &function.module, &function.name);
-                    if !signatures.contains_key(&key) {
-                        signatures.insert(
-                            key,
-                            self.python.signature(function, code, key.0, &work.join(key.0)).await,
-                        );
-                    }
+                    let signature = match signatures.entry(key) {
+                        Entry::Occupied(known) => known.into_mut(),
+                        Entry::Vacant(new) => {
+                            new.insert(self.python.signature(function, code, key.0, &work.join(key.0)).await)
+                        }
+                    };
                     let given = node
                         .inputs
                         .iter()
                         .map(|input| &*input.name)
                         .chain(function.args.iter().map(|(name, _)| &**name));
-                    signatures[&key]
+                    signature
                         .as_ref()
                         .map_err(Clone::clone)
                         .and_then(|signature| signature.accepts(function, given))

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, OnceLock};
 
-use jsonschema::Validator;
+use jsonschema::{Validator, error::ValidationErrorKind};
 use serde::{Deserialize, Serialize};
 use wf_proto::Value;
 
@@ -97,9 +97,14 @@ fn describe(error: &jsonschema::ValidationError<'_>) -> String {
         quoted.truncate(quoted.floor_char_boundary(MOST_QUOTED));
         quoted.push('…');
     }
+    let cause = match error.kind() {
+        // The library names only three, and a model that is to correct its reply needs them all.
+        ValidationErrorKind::Enum { options } => format!("{quoted} is not one of {options}"),
+        _ => error.masked_with(quoted).to_string(),
+    };
     match error.instance_path().as_str() {
-        "" => error.masked_with(quoted).to_string(),
-        path => format!("at {path}: {}", error.masked_with(quoted)),
+        "" => cause,
+        path => format!("at {path}: {cause}"),
     }
 }
 

@@ -75,9 +75,8 @@ impl Task {
     fn generate(random: &mut Rng, earlier: usize, depth: usize, is_tolerant: bool) -> Self {
         let edges = [Edge::Data, Edge::Expression, Edge::DependsOn, Edge::Optional];
         let edges = &edges[..if is_tolerant { 4 } else { 3 }];
-        let needs = (0..earlier)
-            .filter_map(|other| (random.u8(..3) == 0).then(|| (other, edges[random.usize(..edges.len())])))
-            .collect();
+        let others: Vec<usize> = (0..earlier).filter(|_| random.u8(..3) == 0).collect();
+        let needs = others.into_iter().map(|other| (other, edges[random.usize(..edges.len())])).collect();
         let body = if depth < 2 && random.u8(..4) == 0 {
             let task = Box::new(Self::generate(random, 0, depth + 1, is_tolerant));
             let is_long = depth == 0

@@ -33,9 +33,11 @@ pub struct Python {
     program: PathBuf,
     guardian: Arc<Guardian>,
     /// By the folders that their modules come from.
-    pools: Mutex<HashMap<[PathBuf; 2], (mpsc::UnboundedSender<Input>, JoinHandle<()>)>>,
+    pools: Mutex<HashMap<[PathBuf; 2], RunningPool>>,
     calls: AtomicU64,
 }
+
+type RunningPool = (mpsc::UnboundedSender<Input>, JoinHandle<()>);
 
 struct Call {
     id: u64,

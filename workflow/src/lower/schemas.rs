@@ -99,6 +99,14 @@ impl Lowering {
 
     /// Adds the shared schemas that `document` refers to.
     fn complete(&mut self, mut document: Value, tree: &Tree) -> Option<Schema> {
+        // Models, and OpenAI's API, expect a schema to say at its top what it is.
+        let only_reference =
+            document.get("$ref").filter(|_| document.as_object().is_some_and(|fields| fields.len() == 1));
+        if let Some(shared) = only_reference
+            .and_then(|target| self.file.schemas.get(target.as_str()?.strip_prefix(DEFINITIONS)?))
+        {
+            document = shared.clone();
+        }
         let mut wanted = IndexSet::new();
         references(&document, &mut wanted);
         let mut definitions = document.get("$defs").and_then(Value::as_object).cloned().unwrap_or_default();
