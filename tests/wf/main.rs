@@ -5,6 +5,7 @@ mod support;
 
 mod backends;
 mod cluster;
+mod docs;
 mod edges;
 mod examples;
 mod files;
