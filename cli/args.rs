@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, Parser, Subcommand, ValueEnum};
 use wf_proto::{RunId, SlotKind};
 
 const EXIT_CODES: &str = "\
@@ -37,6 +37,25 @@ pub enum Command {
         files: Vec<PathBuf>,
         #[command(flatten)]
         format: Format,
+    },
+    /// Draw a workflow, or a run coloured by its tasks' states
+    #[command(after_help = "Example:\n  wf visualize last --format svg > run.svg")]
+    Visualize {
+        /// A workflow's file, or a run's id, the start of one, or `last`
+        #[arg(value_name = "FILE|RUN")]
+        subject: String,
+        #[arg(long, value_enum, default_value_t)]
+        format: Drawing,
+    },
+    /// Print the JSON Schema of workflow files, for editors
+    #[command(after_help = "Example:\n  wf schema > .wf/workflow.schema.json")]
+    Schema,
+    /// Start a project with a workflow that runs as it is
+    #[command(after_help = "Example:\n  wf init && wf run workflow.yaml")]
+    Init {
+        /// It is made if it is missing; no file in it is overwritten
+        #[arg(default_value = ".")]
+        folder: PathBuf,
     },
     /// List runs, newest first
     #[command(after_help = "Example:\n  wf list --limit 5")]
@@ -83,7 +102,7 @@ pub enum Command {
         run: String,
     },
     /// Run what a failed, cancelled or interrupted run has not finished
-    #[command(after_help = "Example:\n  wf resume last --from-task summarize")]
+    #[command(after_help = "Example:\n  wf resume last --from-task summarize\n  wf resume last --changed")]
     Resume(ResumeArgs),
     /// Decide what runs next, for a cluster
     #[command(
@@ -114,6 +133,9 @@ pub struct RunArgs {
     /// Read parameters from a JSON or YAML mapping
     #[arg(long = "params", value_name = "FILE")]
     pub params_files: Vec<PathBuf>,
+    /// One run for each row of a JSONL or CSV file, whose fields are parameters; prints JSONL in row order
+    #[arg(long, value_name = "ROWS", conflicts_with = "detach")]
+    pub each: Option<PathBuf>,
     /// Check everything and show the tasks in waves, but run nothing
     #[arg(long, conflicts_with = "detach")]
     pub dry_run: bool,
@@ -121,7 +143,7 @@ pub struct RunArgs {
     #[arg(short, long)]
     pub detach: bool,
     /// Name the run; if the name is taken, attach to that run
-    #[arg(long, value_name = "ID")]
+    #[arg(long, value_name = "ID", value_parser = new_run_id)]
     pub run_id: Option<RunId>,
     /// The model for prompts that name none [env: WF_MODEL]
     #[arg(long)]
@@ -133,12 +155,28 @@ pub struct RunArgs {
 }
 
 #[derive(Args)]
+#[command(group = clap::ArgGroup::new("edits").multiple(true))]
 pub struct ResumeArgs {
     #[command(flatten)]
     pub run: RunName,
     /// Also redo this task, and all downstream of it
     #[arg(long, value_name = "TASK")]
     pub from_task: Option<String>,
+    /// Use the edited files for what is left, and keep all finished tasks
+    #[arg(long, group = "edits")]
+    pub reload: bool,
+    /// As --reload, and redo the edited tasks, and those whose inputs then change
+    #[arg(long, group = "edits")]
+    pub changed: bool,
+    /// Also retry the failures that `continue` or a fallback handled
+    #[arg(long)]
+    pub all_failed: bool,
+    /// With --reload or --changed, give a parameter another value
+    #[arg(short, long = "param", value_name = "NAME=VALUE", requires = "edits")]
+    pub params: Vec<String>,
+    /// With --reload or --changed, the model for prompts that name none
+    #[arg(long, requires = "edits")]
+    pub model: Option<String>,
     /// Print the run's id, and let it go on in the background
     #[arg(short, long)]
     pub detach: bool,
@@ -165,6 +203,23 @@ pub struct SlotArgs {
     /// How many tasks of a kind this process runs at once [default: shell=16, function=64, prompt=64]
     #[arg(long, value_name = "KIND=N", value_delimiter = ',', value_parser = slot_count)]
     pub slots: Vec<(SlotKind, usize)>,
+}
+
+#[derive(ValueEnum, Clone, Copy, Default)]
+pub enum Drawing {
+    #[default]
+    Mermaid,
+    Dot,
+    Svg,
+}
+
+fn new_run_id(text: &str) -> Result<RunId, String> {
+    let id: RunId = text.parse()?;
+    if id.batch().is_some() {
+        Err("`~` marks the rows of an `--each`; choose another id".into())
+    } else {
+        Ok(id)
+    }
 }
 
 fn slot_count(text: &str) -> Result<(SlotKind, usize), String> {

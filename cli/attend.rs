@@ -32,8 +32,17 @@ impl Attendance<'_> {
                 .map_or_else(|| self.client.backend.lock(&self.run), |lock| Ok(Some(lock)))?
             {
                 Some(lock) => {
-                    let ended =
-                        engine.drive(self.client, &self.run, true, self.until_ended(&mut signals)).await;
+                    let until = async {
+                        let ended = self.until_ended(&mut signals).await?;
+                        if ended.is_some() && self.run.batch().is_some() {
+                            tokio::select! {
+                                waited = self.client.wait_for_partition(&self.run) => waited?,
+                                () = signals.next() => {}
+                            }
+                        }
+                        Ok(ended)
+                    };
+                    let ended = engine.drive(self.client, &self.run, true, until).await;
                     lock.release();
                     ended.inspect_err(|_| {
                         terminal::say(format_args!(

@@ -3,6 +3,7 @@
 mod args;
 mod attend;
 mod commands;
+mod diagram;
 mod engine;
 mod exit;
 mod progress;

@@ -54,7 +54,7 @@ pub async fn show(client: &Client, run: &RunId) -> Infallible {
 
 impl Moment {
     async fn read(client: &Client, run: &RunId, looks_at_cluster: bool) -> Result<Self> {
-        let state = client.backend.run(run).await?.map(|(_, state)| state).unwrap_or_default();
+        let state = client.run(run).await?.map(|run| run.state).unwrap_or_default();
         let missing = if looks_at_cluster { client.missing_role().await? } else { None };
         Ok(Self { state, running: client.running_tasks(run).await?, missing })
     }

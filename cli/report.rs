@@ -1,7 +1,7 @@
 //! How a run has ended, and what to type next.
 
 use console::style;
-use wf_client::{Client, Overrides, Result, Run, Settings};
+use wf_client::{Client, Overrides, Result, Run, Settings, Submission, TaskView};
 use wf_proto::{ErrorCode, RunId, RunStatus, TaskError, TaskRecord, format_duration};
 
 use crate::{
@@ -19,6 +19,12 @@ pub fn command(settings: &Settings, verb: &str, run: &RunId) -> String {
     match is_found || settings.services.is_some() {
         true => format!("wf {verb} {run}"),
         false => format!("wf --state-dir {} {verb} {run}", quote(&settings.state_dir.to_string_lossy())),
+    }
+}
+
+pub fn warnings(submission: &Submission) {
+    if !submission.warnings.is_empty() {
+        say(submission.warnings.render(console::colors_enabled_stderr()));
     }
 }
 
@@ -43,6 +49,7 @@ pub async fn conclude(client: &Client, settings: &Settings, run: &Run) -> Result
         }
         (RunStatus::Failed, Some(error)) if error.code == ErrorCode::Setup => {
             terminal::print_error(&wf_client::Error::Usage(harmless(&error.message)));
+            say(format_args!("After a fix to the project's files: {} --reload", next("resume")));
             Ok(Exit::Invalid)
         }
         (status, error) => {
@@ -50,6 +57,9 @@ pub async fn conclude(client: &Client, settings: &Settings, run: &Run) -> Result
                 explain(client, settings, run, error).await?;
             }
             say(format_args!("{}\nTo run what is left: {}", headline(run), next("resume")));
+            if status == RunStatus::Failed {
+                say("After an edit to the workflow, add --reload.");
+            }
             Ok(if status == RunStatus::Interrupted { Exit::Interrupted } else { Exit::Failed })
         }
     }
@@ -82,9 +92,8 @@ fn headline(Run { id, spec, state }: &Run) -> String {
     )
 }
 
-async fn explain(client: &Client, settings: &Settings, run: &Run, error: &TaskError) -> Result<()> {
+pub async fn explain(client: &Client, settings: &Settings, run: &Run, error: &TaskError) -> Result<()> {
     let label = style("error").for_stderr().red().bold();
-    let plan = client.plans.get(&run.spec.plan).await;
     let mut paths: Vec<&str> = error.failed_tasks().collect();
     // Several failures, or a map's: the run's own message says how many.
     if !paths.first().is_some_and(|path| error.message.starts_with(&format!("`{path}`"))) {
@@ -96,8 +105,9 @@ async fn explain(client: &Client, settings: &Settings, run: &Run, error: &TaskEr
     }
     let mut shown = Vec::new();
     for path in std::mem::take(&mut paths) {
-        let Some(TaskRecord { error: Some(error), attempts, .. }) =
-            client.backend.task(&run.id, path).await?
+        let Some(TaskView {
+            node, record: TaskRecord { error: Some(error), attempts, label: id, .. }, ..
+        }) = client.task(run, path).await?
         else {
             continue;
         };
@@ -105,17 +115,18 @@ async fn explain(client: &Client, settings: &Settings, run: &Run, error: &TaskEr
             paths.push(path);
             continue;
         }
+        let id = id.map(|id| format!(" ({})", terminal::one_line(&id, 60))).unwrap_or_default();
         let after = if attempts > 1 { format!(" after {attempts} attempts") } else { String::new() };
         say(format_args!(
-            "{label}[{}]: task `{path}` failed{after}: {}",
+            "{label}[{}]: task `{path}`{id} failed{after}: {}",
             error.code.name(),
             harmless(&error.message)
         ));
-        if let Ok(plan) = &plan
-            && let Some((_, node)) = plan.locate(path).and_then(|mut chain| chain.pop())
-        {
-            say(format_args!("  {} {}", style("-->").for_stderr().blue(), plan.nodes[node].place));
-        }
+        say(format_args!(
+            "  {} {}",
+            style("-->").for_stderr().blue(),
+            client.plans.get(&run.spec.plan).await?.nodes[node].place
+        ));
         for text in
             [TaskError::LOG_TAIL, "traceback"].into_iter().filter_map(|detail| error.details.get(detail))
         {

@@ -27,6 +27,11 @@ pub fn deliveries(run: &RunId) -> Name {
     format!("run/{run}/deliveries").into()
 }
 
+/// Table: the `sensitive` values that the run has met, by their hashes.
+pub fn sensitive(run: &RunId) -> Name {
+    format!("run/{run}/sensitive").into()
+}
+
 /// Log of `LogChunk`s.
 pub fn output(run: &RunId) -> Name {
     format!("run/{run}/output").into()
@@ -35,6 +40,16 @@ pub fn output(run: &RunId) -> Name {
 /// Log of `RunStatus`es, added when the run ends or a command is applied. It wakes those who wait.
 pub fn events(run: &RunId) -> Name {
     format!("run/{run}/events").into()
+}
+
+/// Table: the `Batch` of each `--each`, by its id.
+pub fn batches() -> Name {
+    "batches".into()
+}
+
+/// Log of the ids of a batch's runs, added whenever their [`events`] are.
+pub fn batch_events(batch: &RunId) -> Name {
+    format!("batch/{batch}/events").into()
 }
 
 /// Index of run ids.

@@ -35,7 +35,7 @@ const PARTITIONS: u64 = 16;
 pub struct Backend {
     pub store: Arc<dyn Store>,
     pub values: Values,
-    /// Set when embedded: each run is then a partition, owned through a lock file in this folder.
+    /// Set when embedded: each run, or each `--each`, is then a partition, owned through a lock file in this folder.
     locks: Option<Arc<PathBuf>>,
 }
 
@@ -59,7 +59,7 @@ impl Backend {
 
     pub fn partition(&self, run: &RunId) -> String {
         match self.locks {
-            Some(_) => run.to_string(),
+            Some(_) => run.batch().as_ref().unwrap_or(run).to_string(),
             None => (Hash::short(run.as_str().as_bytes()) % PARTITIONS).to_string(),
         }
     }
@@ -71,16 +71,16 @@ impl Backend {
 
     /// Makes this process the owner of an embedded run, unless another one is.
     pub fn lock(&self, run: &RunId) -> Result<Option<RunLock>> {
-        self.locks.as_ref().map_or(Ok(None), |folder| RunLock::take(&folder.join(run.as_str())))
+        self.locks.as_ref().map_or(Ok(None), |folder| RunLock::take(&folder.join(self.partition(run))))
     }
 
     /// For a process that was started with the run's lock as its standard input.
     pub fn inherit_lock(&self, run: &RunId) -> Result<Option<RunLock>> {
-        self.locks.as_ref().map(|folder| RunLock::from_stdin(&folder.join(run.as_str()))).transpose()
+        self.locks.as_ref().map(|folder| RunLock::from_stdin(&folder.join(self.partition(run)))).transpose()
     }
 
     /// Whether an embedded run has no process.
     pub fn is_ownerless(&self, run: &RunId) -> bool {
-        self.locks.as_ref().is_some_and(|folder| RunLock::is_free(&folder.join(run.as_str())))
+        self.locks.as_ref().is_some_and(|folder| RunLock::is_free(&folder.join(self.partition(run))))
     }
 }

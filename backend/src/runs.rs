@@ -2,16 +2,34 @@
 
 use std::collections::BTreeMap;
 
-use wf_proto::{Blob, Command, Inbound, RunId, RunSpec, RunState, TaskRecord, codec};
+use wf_proto::{
+    Command, Hash, Inbound, Mask, Packer, RunId, RunSpec, RunState, RunStatus, TaskRecord, Value, codec,
+};
 
 use crate::{Backend, Guard, Result, Txn, Write, layout};
 
+impl Txn {
+    /// Wakes those who wait for the run.
+    pub fn announce(&mut self, run: &RunId, status: RunStatus) {
+        self.append(&layout::events(run), &status);
+        run.batch().iter().for_each(|batch| self.append(&layout::batch_events(batch), run));
+    }
+
+    /// What values that were packed for `run` need stored with them.
+    pub fn add_packed(&mut self, run: &RunId, Packer { blobs, sensitive }: Packer) {
+        self.add_blobs(blobs);
+        for value in sensitive {
+            self.put(&layout::sensitive(run), Hash::of(value.to_json().as_bytes()).as_str(), &value);
+        }
+    }
+}
+
 impl Backend {
     /// One write that stores the run and tells its scheduler. False if the id is taken.
-    pub async fn submit(&self, run: &RunId, spec: RunSpec, checked: bool, blobs: Vec<Blob>) -> Result<bool> {
+    pub async fn submit(&self, run: &RunId, spec: RunSpec, checked: bool, packer: Packer) -> Result<bool> {
         let table = layout::run(run);
         let mut txn = Txn::guarded([Guard::Absent(table.clone(), layout::SPEC.into())]);
-        txn.add_blobs(blobs);
+        txn.add_packed(run, packer);
         txn.put(&table, layout::SPEC, &spec);
         txn.put(&table, layout::STATE, &RunState::default());
         txn.writes.push(Write::Index(layout::run_ids(), run.to_string()));
@@ -22,10 +40,11 @@ impl Backend {
     }
 
     /// Sending the same `id` again does nothing.
-    pub async fn send(&self, run: &RunId, id: &str, command: Command) -> Result<()> {
+    pub async fn send(&self, run: &RunId, id: &str, command: Command, packer: Packer) -> Result<()> {
         let (table, key) = (layout::run(run), layout::command_key(id));
         let mut txn = Txn::guarded([Guard::Absent(table.clone(), key.clone())]);
         txn.put(&table, key, &false);
+        txn.add_packed(run, packer);
         txn.append(
             &layout::inbox(&self.partition(run)),
             &Inbound::Command { run: run.clone(), id: id.into(), command },
@@ -47,6 +66,11 @@ impl Backend {
 
     pub async fn tasks(&self, run: &RunId) -> Result<BTreeMap<String, TaskRecord>> {
         self.store.table(&layout::tasks(run)).await
+    }
+
+    /// Hides the run's `sensitive` values. Read it after what it is to be applied to.
+    pub async fn mask(&self, run: &RunId) -> Result<Mask> {
+        Ok(Mask::of_values(self.store.table::<Value>(&layout::sensitive(run)).await?.values()))
     }
 
     pub async fn task(&self, run: &RunId, path: &str) -> Result<Option<TaskRecord>> {

@@ -4,7 +4,7 @@ use wf_client::Result;
 use wf_proto::{NodeId, Value};
 use wf_workflow::{
     Plan,
-    plan::{Body, ROOT, Step},
+    plan::{Body, Called, ROOT, Step},
 };
 
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
 };
 
 pub fn show(plan: &Plan, format: Format) -> Result<Exit> {
-    let graph = plan.graph_around(ROOT).1;
+    let graph = plan.root();
     let waves = plan.waves(graph);
     if format.json {
         let ids = |wave: &Vec<NodeId>| {
@@ -40,6 +40,15 @@ pub fn show(plan: &Plan, format: Format) -> Result<Exit> {
             ]);
         }
     }
+    for &task in &graph.tasks {
+        let role = plan.nodes[task]
+            .called
+            .as_ref()
+            .map(|called| if matches!(called, Called::Hook) { "hook" } else { "fallback" });
+        rows.extend(role.map(|role| {
+            vec![role.to_owned(), plan.nodes[task].id.to_string(), one_line(&describe(plan, task), 100)]
+        }));
+    }
     let about = plan.nodes[ROOT]
         .about
         .get("description")
@@ -54,21 +63,32 @@ pub fn show(plan: &Plan, format: Format) -> Result<Exit> {
     Ok(Exit::Done)
 }
 
-fn describe(plan: &Plan, task: NodeId) -> String {
+/// What a task does, in a few words.
+pub fn describe(plan: &Plan, task: NodeId) -> String {
     let node = &plan.nodes[task];
+    let ids =
+        |tasks: &[NodeId]| tasks.iter().map(|&task| &*plan.nodes[task].id).collect::<Vec<_>>().join(", ");
+    let body = node.inner_task(None).map(|body| describe(plan, body)).unwrap_or_default();
     match &node.body {
-        Body::Map(map) => {
-            let limit = map.concurrency.map(|most| format!(", {most} at once")).unwrap_or_default();
-            format!("map{limit}, each: {}", describe(plan, map.task))
+        Body::Map(map) if map.accumulator.is_some() => format!("map, one at a time, each: {body}"),
+        Body::Map(map) => format!(
+            "map{}, each: {body}",
+            map.concurrency.map(|most| format!(", {most} at once")).unwrap_or_default()
+        ),
+        Body::Machine(machine) if machine.is_loop => {
+            format!("loop, up to {} times: {body}", machine.max_steps)
         }
+        Body::Machine(machine) => format!("machine of {}", count(machine.states.len(), "state")),
+        Body::Graph(graph) => format!("workflow {}", graph.name),
+        Body::Join(join) => match join.enough {
+            Some(enough) => format!("parallel, {enough} of {}", ids(&join.branches)),
+            None => format!("parallel, all of {}", ids(&join.branches)),
+        },
         Body::Step(Step::Function(function)) => format!("function {}:{}", function.module, function.name),
-        Body::Step(Step::Prompt(prompt)) => {
-            let name = prompt.model.as_ref().map(|model| model.fixed().and_then(Value::as_str));
-            let model = Some(name)
-                .filter(|name| *name != Some(None))
-                .and_then(|name| plan.models.resolve(name.flatten()).ok());
-            model.map_or("prompt".to_owned(), |model| format!("prompt to {model}"))
-        }
+        Body::Step(Step::Prompt(prompt)) => match prompt.fixed_model(&plan.models) {
+            Some(Ok(model)) => format!("prompt to {model}"),
+            _ => "prompt".to_owned(),
+        },
         _ => node.kind().to_owned(),
     }
 }

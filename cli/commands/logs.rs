@@ -1,11 +1,11 @@
 //! `wf logs`
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use wf_backend::Cursor;
 use wf_client::Result;
-use wf_proto::{LogChunk, RunStatus, Value};
-use wf_workflow::plan::is_within;
+use wf_proto::{LogChunk, Mask, RunStatus, Value};
+use wf_workflow::plan::parent_path;
 
 use super::Invocation;
 use crate::{args::Format, exit::Exit, terminal};
@@ -18,10 +18,18 @@ pub async fn logs(
     format: Format,
 ) -> Result<Exit> {
     let (_, client, run) = invocation.find(name).await?;
-    if let Some(task) = task {
-        client.check_task(&run, task).await?;
-    }
-    let mut lines = Lines { asked: task, format, unfinished: BTreeMap::new(), output: Vec::new() };
+    let plan = client.plans.get(&run.spec.plan).await?;
+    let paths: HashSet<String> = match task {
+        Some(task) => client.paths_named(&run, &plan, task).await?.into_iter().collect(),
+        None => [String::new()].into(),
+    };
+    let is_asked = |path: &str| {
+        std::iter::successors(Some(path), |inner| parent_path(inner)).any(|outer| paths.contains(outer))
+    };
+    let asked = paths.iter().next().filter(|_| paths.len() == 1).map(String::as_str);
+    let mut is_mask_stale = true;
+    let mut lines =
+        Lines { asked, format, mask: Mask::default(), unfinished: BTreeMap::new(), output: Vec::new() };
     let mut cursor = Cursor::default();
     let mut is_live = follow;
     loop {
@@ -31,10 +39,11 @@ pub async fn logs(
         } else if chunks.is_empty() {
             is_live = client.run(&run.id).await?.is_some_and(|run| run.state.status == RunStatus::Running);
         }
-        chunks
-            .into_iter()
-            .filter(|chunk| task.is_none_or(|task| is_within(&chunk.task, task)))
-            .for_each(|chunk| lines.add(chunk));
+        if is_mask_stale && !chunks.is_empty() {
+            lines.mask = client.backend.mask(&run.id).await?;
+            is_mask_stale = plan.has_sensitive && !run.state.status.has_ended();
+        }
+        chunks.into_iter().filter(|chunk| is_asked(&chunk.task)).for_each(|chunk| lines.add(chunk));
         terminal::print_bytes(&std::mem::take(&mut lines.output))?;
     }
     for ((task, attempt), rest) in std::mem::take(&mut lines.unfinished) {
@@ -48,6 +57,7 @@ pub async fn logs(
 struct Lines<'a> {
     asked: Option<&'a str>,
     format: Format,
+    mask: Mask,
     unfinished: BTreeMap<(String, u32), Vec<u8>>,
     output: Vec<u8>,
 }
@@ -66,8 +76,10 @@ impl Lines<'_> {
     }
 
     fn write(&mut self, task: &str, attempt: u32, line: &[u8]) {
+        let mut line = line.to_vec();
+        self.mask.bytes(&mut line);
         if self.format.json {
-            let text = String::from_utf8_lossy(line).as_ref().into();
+            let text = String::from_utf8_lossy(&line).as_ref().into();
             self.output.extend(
                 Value::object([("task", task.into()), ("attempt", attempt.into()), ("text", text)])
                     .to_json()
@@ -77,7 +89,7 @@ impl Lines<'_> {
             if self.asked != Some(task) {
                 self.output.extend(format!("{} ", console::style(format_args!("{task} |")).dim()).bytes());
             }
-            self.output.extend_from_slice(line);
+            self.output.extend(line);
         }
         self.output.push(b'\n');
     }

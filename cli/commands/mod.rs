@@ -1,21 +1,27 @@
 //! One file for each command, or for a few that belong together.
 
-mod dry_run;
+pub mod dry_run;
+mod each;
+mod init;
 mod list;
 mod logs;
+mod resume;
 mod run;
 mod services;
 mod status;
 mod steer;
 mod validate;
+mod visualize;
 
 use wf_backend::drivers::{Rabbit, Sqlite};
 use wf_client::{Client, Error, Overrides, Result, Run, Services, Settings};
-use wf_proto::trace::Tracer;
+use wf_proto::{Project, RunSpec, trace::Tracer};
 
 use crate::{
     args::{Cli, Command, SlotArgs},
+    engine::Engine,
     exit::Exit,
+    terminal,
 };
 
 /// What every command starts from.
@@ -40,7 +46,10 @@ pub async fn run(cli: Cli, tracer: Tracer) -> Result<Exit> {
         }
         Command::Wait { run, .. } => steer::wait(&plain, &run.name).await,
         Command::Cancel { run } => steer::cancel(&plain, &run).await,
-        Command::Resume(args) => steer::resume(&with_slots(&args.slots), args).await,
+        Command::Resume(args) => resume::resume(with_slots(&args.slots), args).await,
+        Command::Visualize { subject, format } => visualize::visualize(&plain, &subject, format).await,
+        Command::Schema => terminal::print(init::schema()).map(|()| Exit::Done),
+        Command::Init { folder } => init::init(&folder),
         Command::Detached { run, command, slots } => steer::detached(&with_slots(&slots), run, command).await,
         Command::Scheduler => services::scheduler(&plain).await,
         Command::Worker(slots) => services::worker(&with_slots(&slots)).await,
@@ -55,6 +64,14 @@ impl Invocation {
         Settings::load(&wf_client::state_project(&here), &self.overrides)
     }
 
+    /// An engine under the settings of the run's own project, wherever the command was typed.
+    fn engine_for(&self, settings: &Settings, spec: &RunSpec) -> Result<Engine> {
+        Ok(match &spec.project {
+            Project::Folder(root) => Engine::new(&Settings::load(root, &self.overrides)?),
+            Project::Snapshot(_) => Engine::new(settings),
+        })
+    }
+
     /// `None` if nothing has run here yet; looking at runs leaves no state behind.
     async fn open(&self, settings: &Settings) -> Result<Option<Client>> {
         if settings.services.is_none() && !settings.state_dir.join(Sqlite::FILE).exists() {
@@ -64,13 +81,18 @@ impl Invocation {
     }
 
     async fn find(&self, name: &str) -> Result<(Settings, Client, Run)> {
+        let (settings, client) = self.open_for(name).await?;
+        let run = client.find(name).await?;
+        Ok((settings, client, run))
+    }
+
+    async fn open_for(&self, name: &str) -> Result<(Settings, Client)> {
         let settings = self.settings()?;
         let client = self.open(&settings).await?.ok_or_else(|| {
             let place = settings.state_dir.display();
             Error::Usage(format!("there is no run `{name}`: {place} holds no runs; change to the project's folder, or pass --state-dir"))
         })?;
-        let run = client.find(name).await?;
-        Ok((settings, client, run))
+        Ok((settings, client))
     }
 }
 

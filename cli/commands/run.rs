@@ -1,19 +1,18 @@
 //! `wf run`
 
 use wf_client::{Client, Result, Run, Submission};
-use wf_proto::{RunId, RunStatus};
+use wf_proto::{Packer, Resume, RunId, RunStatus};
 use wf_workflow::Arguments;
 
-use super::{Invocation, dry_run, probe_broker, steer};
+use super::{Invocation, dry_run, each, probe_broker, resume};
 use crate::{args::RunArgs, attend::Attendance, engine::Engine, exit::Exit, report, terminal};
 
 pub async fn run(mut invocation: Invocation, args: RunArgs) -> Result<Exit> {
     invocation.overrides.model = args.model;
     let arguments = Arguments { files: args.params_files, assignments: args.params };
-    let submission = Submission::prepare(&args.file, &arguments, &invocation.overrides)?;
-    if !submission.warnings.is_empty() {
-        terminal::say(submission.warnings.render(console::colors_enabled_stderr()));
-    }
+    let submission =
+        Submission::prepare(&args.file, &arguments, args.each.as_deref(), &invocation.overrides)?;
+    report::warnings(&submission);
     if args.dry_run {
         return dry_run::show(&submission.plan, args.format);
     }
@@ -28,6 +27,9 @@ pub async fn run(mut invocation: Invocation, args: RunArgs) -> Result<Exit> {
         (client, broker) => broker.and(client)?,
     };
     let id = args.run_id.unwrap_or_else(RunId::random);
+    if args.each.is_some() {
+        return each::run(&client, id, submission).await;
+    }
     if let Some(existing) = client.run(&id).await? {
         return attach(&invocation, &client, &submission, existing, args.detach).await;
     }
@@ -69,7 +71,9 @@ async fn attach(
     terminal::say(format_args!("Attached to run {}, which was started before", run.id));
     match run.state.status {
         RunStatus::Running | RunStatus::Interrupted => {
-            steer::go_on(invocation, client, &submission.settings, run, None, detach).await
+            let request = Resume { checked: client.backend.is_embedded(), ..Resume::default() };
+            resume::go_on(invocation, client, &submission.settings, run, (request, Packer::default()), detach)
+                .await
         }
         _ if detach => terminal::print(&run.id).map(|()| Exit::Done),
         _ => report::conclude(client, &submission.settings, &run).await,

@@ -1,6 +1,6 @@
 //! `wf status`
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use wf_client::{Client, Result, RunView, Settings, TaskView};
 use wf_proto::{Object, RunStatus, TaskStatus, Timestamp, Value, format_duration};
@@ -23,7 +23,7 @@ pub async fn status(invocation: &Invocation, name: &str, format: Format) -> Resu
     if format.json {
         let mut tasks = Object::with_capacity(view.tasks.len());
         for task in &view.tasks {
-            tasks.insert(task.path.as_str().into(), client.task_json(&view.plan, task).await?);
+            tasks.insert(task.path.as_str().into(), client.task_json(&view, task).await?);
         }
         let about = view.plan.nodes[ROOT]
             .about
@@ -31,7 +31,7 @@ pub async fn status(invocation: &Invocation, name: &str, format: Format) -> Resu
             .into_iter()
             .flatten()
             .map(|(key, value)| (&**key, value.clone()));
-        let more = [("outputs", client.outputs(&view.run).await?), ("tasks", tasks.into())];
+        let more = [("outputs", view.mask.value(client.outputs(&view.run).await?)), ("tasks", tasks.into())];
         terminal::print_json(&Value::object(view.run.summary().into_iter().chain(about).chain(more)))?;
     } else {
         terminal::print(describe(&client, &settings, &view).await?)?;
@@ -57,7 +57,9 @@ async fn describe(client: &Client, settings: &Settings, view: &RunView) -> Resul
     add("Trace", run.spec.trace.root.map(|_| run.spec.trace.id.to_string()));
     add("Error", run.state.error.as_ref().map(|error| one_line(&error.message, 200)));
     match run.state.status {
-        RunStatus::Completed => add("Outputs", Some(one_line(&client.outputs(run).await?.to_json(), 200))),
+        RunStatus::Completed => {
+            add("Outputs", Some(one_line(&view.mask.value(client.outputs(run).await?).to_json(), 200)))
+        }
         RunStatus::Running => add(
             "Note",
             client.missing_role().await?.map(|role| format!("the cluster has no {role}; start `wf {role}`")),
@@ -76,10 +78,18 @@ fn task_rows(view: &RunView, now: Timestamp) -> Vec<Vec<String>> {
         *completed += usize::from(task.record.status == TaskStatus::Completed);
         *failed += usize::from(task.record.status == TaskStatus::Failed);
     }
+    let maps: HashSet<&str> = view
+        .tasks
+        .iter()
+        .filter(|task| view.plan.nodes[task.node].map().is_some())
+        .map(|task| &*task.path)
+        .collect();
     let mut listed: HashMap<&str, usize> = HashMap::new();
     let mut rows = vec![["TASK", "STATUS", "ATTEMPTS", "TOOK", "DETAIL"].map(str::to_owned).into()];
     for TaskView { path, node, record } in &view.tasks {
-        if let Some((map, _)) = path.split_once('[') {
+        // The steps of a loop or machine tell the way that it took, so they are all listed.
+        let outer = std::iter::successors(parent_path(path), |inner| parent_path(inner));
+        if let Some(map) = outer.filter(|outer| maps.contains(outer)).last() {
             let listed = listed.entry(map).or_default();
             if *listed >= MOST_ITEMS
                 || !matches!(record.status, TaskStatus::Running | TaskStatus::Failed | TaskStatus::Retrying)
@@ -102,9 +112,15 @@ fn task_rows(view: &RunView, now: Timestamp) -> Vec<Vec<String>> {
             .as_ref()
             .filter(|_| record.status == TaskStatus::Failed)
             .map(|error| error.message.clone());
+        let name = record
+            .label
+            .as_deref()
+            .or(record.state.as_deref())
+            .map(|name| format!(" {}", one_line(name, 40)))
+            .unwrap_or_default();
         let end = record.ended_at.or((record.status == TaskStatus::Running).then_some(now));
         rows.push(vec![
-            format!("{}{path}", if path.contains('[') { "  " } else { "" }),
+            format!("{}{path}{name}", "  ".repeat(path.matches(['[', '/']).count())),
             paint(record.status).to_string(),
             if record.attempts > 0 { record.attempts.to_string() } else { String::new() },
             record
@@ -112,7 +128,7 @@ fn task_rows(view: &RunView, now: Timestamp) -> Vec<Vec<String>> {
                 .zip(end)
                 .map(|(start, end)| format_duration(end.since(start)))
                 .unwrap_or_default(),
-            one_line(&of_items.or(record.reason.clone()).or(error).unwrap_or_default(), 120),
+            one_line(&record.reason.clone().or(of_items).or(error).unwrap_or_default(), 120),
         ]);
     }
     rows

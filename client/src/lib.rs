@@ -1,21 +1,24 @@
 //! Submitting, watching and steering runs. Nothing here knows of terminals or HTTP.
 
+mod batch;
 mod error;
 mod project;
 mod runs;
 mod settings;
 mod snapshot;
 mod status;
+mod submission;
 mod submit;
 mod watch;
 
 use std::sync::Arc;
 
+pub use batch::{BatchRun, Row, RowEvent};
 pub use error::{Error, Result};
 pub use project::{project_root, state_project};
 pub use settings::{Overrides, Services, Settings};
 pub use status::{RunView, TaskView};
-pub use submit::Submission;
+pub use submission::Submission;
 use wf_backend::{Backend, Decoded};
 use wf_proto::{RunId, RunSpec, RunState, trace::Tracer};
 use wf_workflow::Plan;

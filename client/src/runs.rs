@@ -1,10 +1,15 @@
 //! Finding runs, and sending them commands.
 
-use wf_proto::{Command, RunId, RunStatus, trace::SpanRef};
+use wf_proto::{Command, Packer, RunId, RunStatus, TaskStatus, trace::SpanRef};
+use wf_workflow::{
+    Plan,
+    plan::{item_indexes, parent_path},
+};
 
 use crate::{Client, Error, Result, Run};
 
 impl Client {
+    /// With its sensitive values masked, but for those in its outputs.
     pub async fn run(&self, id: &RunId) -> Result<Option<Run>> {
         let Some((spec, mut state)) = self.backend.run(id).await? else { return Ok(None) };
         if state.status == RunStatus::Running && self.backend.is_ownerless(id) {
@@ -13,6 +18,11 @@ impl Client {
             if state.status == RunStatus::Running {
                 state.status = RunStatus::Interrupted;
             }
+        }
+        if state.error.is_some() || !state.progress.delayed.is_empty() {
+            let mask = self.backend.mask(id).await?;
+            state.error.iter_mut().for_each(|error| mask.error(error));
+            state.progress.delayed.iter_mut().for_each(|(_, reason)| *reason = mask.text(reason));
         }
         Ok(Some(Run { id: id.clone(), spec, state }))
     }
@@ -31,6 +41,11 @@ impl Client {
         };
         let found = match &ids[..] {
             [] => None,
+            [id, ..] if id.batch().is_some_and(|batch| batch.as_str() == name) => {
+                return Err(Error::Usage(format!(
+                    "`{name}` is a whole `--each`, which only `wf resume` takes; name one of its runs, such as {id}"
+                )));
+            }
             [id] => self.run(id).await?,
             several => {
                 let ids: Vec<&str> = several.iter().map(RunId::as_str).collect();
@@ -55,47 +70,81 @@ impl Client {
         Ok(runs)
     }
 
-    /// Refuses a path that names no task of the run.
-    pub async fn check_task(&self, run: &Run, path: &str) -> Result<()> {
-        let plan = self.plans.get(&run.spec.plan).await?;
-        let Some(chain) = plan.locate(path) else {
-            let ids = || {
-                plan.graph_around(wf_workflow::plan::ROOT).1.tasks.iter().map(|&task| &*plan.nodes[task].id)
-            };
-            let advice = wf_workflow::closest(path, ids())
-                .map_or(format!("`wf status {}` lists its tasks", run.id), |near| {
-                    format!("did you mean `{near}`?")
-                });
-            return Err(Error::Usage(format!("run {} has no task `{path}`; {advice}", run.id)));
+    /// The paths that `name` means in the run, whose workflow is now `plan`: a path, a templated id, or a fallback's calls.
+    pub async fn paths_named(&self, run: &Run, plan: &Plan, name: &str) -> Result<Vec<String>> {
+        let records = self.backend.tasks(&run.id).await?;
+        let call = wf_workflow::plan::fallback_path("", name);
+        let named = records
+            .iter()
+            .filter(|(path, record)| record.label.as_deref() == Some(name) || path.ends_with(&call));
+        let named: Vec<String> = named.map(|(path, _)| path.clone()).collect();
+        let chain = match plan.locate(name, &records) {
+            Some(chain)
+                if named.is_empty()
+                    || chain.last().is_some_and(|&(_, node)| plan.nodes[node].called.is_none()) =>
+            {
+                chain
+            }
+            _ if !named.is_empty() => return Ok(named),
+            _ => {
+                let known = plan
+                    .root()
+                    .tasks
+                    .iter()
+                    .map(|&task| &*plan.nodes[task].id)
+                    .chain(records.keys().take(10_000).map(String::as_str));
+                let nested =
+                    records.keys().map(String::as_str).find(|path| path.ends_with(&format!("/{name}")));
+                let advice = nested
+                    .or_else(|| wf_workflow::closest(name, known))
+                    .map_or(format!("`wf status {}` lists its tasks", run.id), |near| {
+                        format!("did you mean `{near}`?")
+                    });
+                return Err(Error::Usage(format!("run {} has no task `{name}`; {advice}", run.id)));
+            }
         };
         for pair in chain.windows(2) {
-            let [(outer, _), (inner, _)] = *pair else { continue };
+            let [(outer, node), (inner, _)] = *pair else { continue };
             let index = inner[outer.len()..]
                 .strip_prefix('[')
                 .and_then(|rest| rest.trim_end_matches(']').parse::<usize>().ok());
-            let items = self
-                .backend
-                .task(&run.id, outer)
-                .await?
-                .and_then(|record| record.opened)
-                .map(|opened| opened.items);
-            if let (Some(index), Some(items)) = (index, items)
-                && index >= items
-            {
+            let (count, what) = match records.get(outer).and_then(|record| record.opened.as_ref()) {
+                Some(opened) if plan.nodes[node].map().is_some() => (opened.items, "items"),
+                Some(_) => (item_indexes(&records, outer, |_| true).len().max(1), "steps"),
+                None => continue,
+            };
+            if index.is_some_and(|index| index >= count) {
                 return Err(Error::Usage(format!(
-                    "`{outer}` has {items} items, counted from 0, so there is no `{inner}`"
+                    "`{outer}` has {count} {what}, counted from 0, so there is no `{inner}`"
                 )));
             }
         }
-        Ok(())
+        Ok(vec![name.to_owned()])
+    }
+
+    /// The run's completed tasks that `plan` defines otherwise. What is inside one of them is not listed.
+    pub async fn stale_tasks(&self, run: &Run, plan: &Plan) -> Result<Vec<String>> {
+        let records = self.backend.tasks(&run.id).await?;
+        let is_stale = |path: &str| {
+            let record = records
+                .get(path)
+                .filter(|record| record.status == TaskStatus::Completed && record.attempts > 0);
+            let node = record.and_then(|_| plan.locate(path, &records)?.pop());
+            record.zip(node).is_some_and(|(record, (_, node))| {
+                record.fingerprint.differs_from(plan.nodes[node].fingerprint)
+            })
+        };
+        let is_outermost =
+            |path: &str| !std::iter::successors(parent_path(path), |outer| parent_path(outer)).any(is_stale);
+        Ok(records.keys().filter(|path| is_stale(path) && is_outermost(path)).cloned().collect())
     }
 
     /// Returns the command's id, to wait for it by.
-    pub async fn send(&self, run: &Run, command: Command) -> Result<String> {
+    pub async fn send(&self, run: &Run, command: Command, packer: Packer) -> Result<String> {
         let (id, began) = (RunId::random().to_string(), self.backend.store.now());
         let name =
             format!("{} {}", if command == Command::Cancel { "cancel" } else { "resume" }, run.spec.workflow);
-        self.backend.send(&run.id, &id, command).await?;
+        self.backend.send(&run.id, &id, command, packer).await?;
         let span = SpanRef { trace: run.spec.trace.id, span: 0 }.next();
         self.record_command(name, &run.id, span, run.spec.trace.root, began);
         Ok(id)

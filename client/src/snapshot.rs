@@ -1,7 +1,7 @@
 //! A project's files, stored by content hash for workers that have no copy of it.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     fs::File,
     io::Read,
     os::unix::fs::PermissionsExt,
@@ -10,17 +10,34 @@ use std::{
 
 use wf_backend::{Backend, Txn};
 use wf_proto::{Blob, Hash, Object, Snapshot, SnapshotEntry, Value, codec, limits};
-use wf_workflow::{Plan, Template, matching_files, plan::Source};
+use wf_workflow::{
+    Plan, Template, matching_files,
+    plan::{ROOT, Source},
+};
 
-use crate::{Error, Result, project::STATE_DIR};
+use crate::{
+    Error, Result,
+    project::{SETTINGS_FILE, STATE_DIR},
+};
 
 /// A large file is stored in pieces of this size, and about this much is uploaded at once.
 const CHUNK_BYTES: usize = 4 << 20;
 
 /// Uploads what the store lacks of the project, and returns the snapshot as a blob yet to be stored.
-pub async fn take(backend: &Backend, root: &Path, plan: &Plan, parameters: &Object) -> Result<Blob> {
+pub async fn take(backend: &Backend, root: &Path, plan: &Plan, rows: &[Object]) -> Result<Blob> {
     let mut entries = walk(root)?;
-    entries.extend(named_by_inputs(root, plan, parameters)?);
+    for (node, graph) in plan.nodes.iter().filter_map(|node| Some((node, node.graph()?))) {
+        if graph.folder.is_absolute() {
+            return Err(Error::Usage(format!(
+                "{}: workers cannot run a workflow in {}: {}",
+                node.place,
+                graph.folder.display(),
+                outside(root)
+            )));
+        }
+        entries.extend(folders(&graph.folder));
+    }
+    entries.extend(named_by_inputs(root, plan, rows)?);
     let files = entries.iter().filter(|(_, entry)| matches!(entry, SnapshotEntry::File { .. }));
     let size: u64 =
         files.filter_map(|(path, _)| root.join(path).metadata().ok()).map(|metadata| metadata.len()).sum();
@@ -76,7 +93,27 @@ async fn upload(backend: &Backend, blobs: Vec<Blob>) -> Result<()> {
 }
 
 fn holds_secrets(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name == ".env" || name.to_string_lossy().starts_with(".env."))
+    path.file_name().is_some_and(|name| {
+        let names_services = || {
+            std::fs::read_to_string(path)
+                .is_ok_and(|text| text.contains("amqp_url") || text.contains("redis_url"))
+        };
+        name == ".env"
+            || name.to_string_lossy().starts_with(".env.")
+            || (name == SETTINGS_FILE && names_services())
+    })
+}
+
+fn outside(root: &Path) -> String {
+    format!("it is outside the project {}; a wf.toml higher up moves the root there", root.display())
+}
+
+/// `folder` and those above it.
+fn folders(folder: &Path) -> impl Iterator<Item = (PathBuf, SnapshotEntry)> {
+    folder
+        .ancestors()
+        .filter(|folder| *folder != Path::new(""))
+        .map(|folder| (folder.to_owned(), SnapshotEntry::Folder))
 }
 
 fn unread_file() -> SnapshotEntry {
@@ -115,21 +152,22 @@ fn walk(root: &Path) -> Result<BTreeMap<PathBuf, SnapshotEntry>> {
 }
 
 /// The files that inputs name, ignored or not, with their folders.
-fn named_by_inputs(
-    root: &Path,
-    plan: &Plan,
-    parameters: &Object,
-) -> Result<BTreeMap<PathBuf, SnapshotEntry>> {
-    let context = Value::object([("parameters", parameters.clone().into())]);
+fn named_by_inputs(root: &Path, plan: &Plan, rows: &[Object]) -> Result<BTreeMap<PathBuf, SnapshotEntry>> {
+    let context = |row: &Object| Value::object([("parameters", row.clone().into())]);
     let mut entries = BTreeMap::new();
     for (id, node) in plan.nodes.iter().enumerate() {
         let sources = node
             .inputs
             .iter()
             .filter_map(|input| if let Source::File(file) = &input.source { Some(file) } else { None });
-        for pattern in
-            sources.filter_map(|file| file.path.render(&context).ok().or_else(|| as_glob(&file.path)))
-        {
+        // A nested workflow's parameters are not known yet.
+        let known = if plan.graph_around(id).0 == ROOT { rows } else { &[Object::new()] };
+        let patterns = sources.flat_map(|file| {
+            known
+                .iter()
+                .filter_map(|row| file.path.render(&context(row)).ok().or_else(|| as_glob(&file.path)))
+        });
+        for pattern in patterns.collect::<BTreeSet<_>>() {
             let refuse = |cause: &str| {
                 Error::Usage(format!("{}: workers cannot read `{pattern}`: {cause}", node.place))
             };
@@ -139,24 +177,13 @@ fn named_by_inputs(
                 .into_iter()
                 .filter(|file| file.is_relative());
             for file in files {
-                let outside = || {
-                    refuse(&format!(
-                        "it is outside the project {}; a wf.toml higher up moves the root there",
-                        root.display()
-                    ))
-                };
-                let path = normalize(&plan.folder(id).join(file)).ok_or_else(outside)?;
-                if holds_secrets(&path) {
+                let path = normalize(&plan.folder(id).join(file)).ok_or_else(|| refuse(&outside(root)))?;
+                if holds_secrets(&root.join(&path)) {
                     return Err(refuse(
-                        "a .env file never leaves this machine; set the variables on the workers",
+                        "a .env file, or a wf.toml with service URLs, never leaves this machine; set the variables on the workers",
                     ));
                 }
-                entries.extend(
-                    path.ancestors()
-                        .skip(1)
-                        .filter(|folder| *folder != Path::new(""))
-                        .map(|folder| (folder.to_owned(), SnapshotEntry::Folder)),
-                );
+                entries.extend(path.parent().into_iter().flat_map(folders));
                 entries.insert(path, unread_file());
             }
         }

@@ -3,10 +3,10 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use wf_backend::Claim;
-use wf_proto::{NodeId, Packed, RunStatus, TaskRecord, TaskStatus, Usage, Value};
+use wf_proto::{Mask, NodeId, Packed, RunStatus, TaskRecord, TaskStatus, Usage, Value};
 use wf_workflow::{
     Plan,
-    plan::{Body, ROOT, child_path},
+    plan::{Body, Called, ROOT, child_path, fallback_path, item_indexes, item_path, parent_path},
 };
 
 use crate::{Client, Result, Run};
@@ -14,6 +14,8 @@ use crate::{Client, Result, Run};
 pub struct RunView {
     pub run: Run,
     pub plan: Arc<Plan>,
+    /// For outputs. The rest is masked already.
+    pub mask: Mask,
     /// In the order of the file, each followed by those inside it. Items that have not begun are left out.
     pub tasks: Vec<TaskView>,
 }
@@ -28,6 +30,7 @@ pub struct TaskView {
 struct Walk<'a> {
     plan: &'a Plan,
     run: &'a Run,
+    mask: &'a Mask,
     records: BTreeMap<String, TaskRecord>,
     claims: BTreeMap<String, Option<Claim>>,
     tasks: Vec<TaskView>,
@@ -36,47 +39,52 @@ struct Walk<'a> {
 impl Walk<'_> {
     fn inside(&mut self, path: &str, node: NodeId) {
         match &self.plan.nodes[node].body {
-            Body::Step(_) => {}
             Body::Graph(graph) => {
                 let path_of = |task: NodeId| child_path(path, &self.plan.nodes[task].id);
-                let has_ended = |task: &NodeId| {
-                    self.records.get(&path_of(*task)).is_some_and(|record| record.status.has_ended())
+                let status_of = |task: &NodeId| {
+                    self.records.get(&path_of(*task)).map(|record| record.status).unwrap_or_default()
                 };
-                let ended: Vec<bool> = graph.tasks.iter().map(has_ended).collect();
+                let statuses: Vec<TaskStatus> = graph.tasks.iter().map(status_of).collect();
                 for &task in &graph.tasks {
-                    let needs = self.plan.nodes[task].needs.iter().map(|edge| &self.plan.nodes[edge.task]);
-                    let unmet: Vec<&str> =
-                        needs.filter(|needed| !ended[needed.position]).map(|needed| &*needed.id).collect();
-                    self.add(child_path(path, &self.plan.nodes[task].id), task, &unmet);
+                    let reason = self.what_holds_back(task, &statuses);
+                    self.add(path_of(task), task, reason);
                 }
             }
-            Body::Map(map) => {
-                let prefix = format!("{path}[");
-                let inside = self
-                    .records
-                    .range(prefix.clone()..)
-                    .map(|(path, _)| path)
-                    .take_while(|path| path.starts_with(&prefix));
-                let mut indexes: Vec<usize> =
-                    inside.filter_map(|path| path[prefix.len()..].strip_suffix(']')?.parse().ok()).collect();
-                indexes.sort_unstable();
-                indexes.into_iter().for_each(|index| self.add(format!("{prefix}{index}]"), map.task, &[]));
+            Body::Map(_) | Body::Machine(_) => {
+                for index in item_indexes(&self.records, path, TaskRecord::has_begun) {
+                    let path = item_path(path, index);
+                    let body = self.plan.nodes[node].inner_task(self.records[&path].state.as_deref());
+                    body.into_iter().for_each(|body| self.add(path.clone(), body, None));
+                }
             }
+            _ => {}
         }
     }
 
-    fn add(&mut self, path: String, node: NodeId, unmet: &[&str]) {
+    /// `statuses` are those of the task's workflow, by position.
+    fn what_holds_back(&self, task: NodeId, statuses: &[TaskStatus]) -> Option<String> {
+        let node = &self.plan.nodes[task];
+        let status = |other: NodeId| statuses[self.plan.nodes[other].position];
+        let edges = node.needs.iter().chain(node.conditions.iter().map(|(edge, _)| edge));
+        let unmet = edges.map(|edge| edge.task).filter(|&other| !status(other).has_ended());
+        let unmet = unmet.chain(node.joined_by.filter(|&join| status(join) == TaskStatus::Pending));
+        match (&node.called, &unmet.map(|other| &self.plan.nodes[other].id).collect::<Vec<_>>()[..]) {
+            (Some(Called::Hook), _) => Some("it is a hook, and waits to be called".into()),
+            (Some(_), _) => Some("it is a fallback, and runs inside a task that calls it".into()),
+            (_, []) => None,
+            (_, [only]) => Some(format!("it waits for `{only}`")),
+            (_, [first, more @ ..]) => Some(format!("it waits for `{first}` and {} more", more.len())),
+        }
+    }
+
+    fn add(&mut self, path: String, node: NodeId, held_back: Option<String>) {
         let mut record = self.records.remove(&path).unwrap_or_default();
+        mask_record(self.mask, &mut record);
         let claim = record.token.as_ref().map(|token| self.claims.get(token.as_str()));
         let stored = record.status;
         let mut explain = |status, reason: String| (record.status, record.reason) = (status, Some(reason));
-        match (stored, unmet, claim) {
-            (TaskStatus::Pending, [only], _) => {
-                explain(TaskStatus::Waiting, format!("it waits for `{only}`"))
-            }
-            (TaskStatus::Pending, [first, more @ ..], _) => {
-                explain(TaskStatus::Waiting, format!("it waits for `{first}` and {} more", more.len()))
-            }
+        match (stored, held_back, claim) {
+            (TaskStatus::Pending, Some(reason), None) => explain(TaskStatus::Waiting, reason),
             (TaskStatus::Pending | TaskStatus::Ready | TaskStatus::Running, ..)
                 if self.run.state.status == RunStatus::Interrupted =>
             {
@@ -93,22 +101,45 @@ impl Walk<'_> {
             }
             _ => {}
         }
-        let has_begun = record.attempts > 0;
+        let has_begun = record.attempts > 0 && !matches!(stored, TaskStatus::Skipped | TaskStatus::Pending);
+        let fallback = self.plan.nodes[node].fallback().filter(|_| record.fell_back);
         self.tasks.push(TaskView { path: path.clone(), node, record });
         if has_begun {
             self.inside(&path, node);
         }
+        if let Some(fallback) = fallback {
+            self.add(fallback_path(&path, &self.plan.nodes[fallback].id), fallback, None);
+        }
     }
+}
+
+fn mask_record(mask: &Mask, record: &mut TaskRecord) {
+    record.error.iter_mut().for_each(|error| mask.error(error));
+    record.reason.iter_mut().chain(&mut record.label).for_each(|text| *text = mask.text(text));
 }
 
 impl Client {
     pub async fn view(&self, run: Run) -> Result<RunView> {
         let plan = self.plans.get(&run.spec.plan).await?;
         let (records, claims) = (self.backend.tasks(&run.id).await?, self.backend.deliveries(&run.id).await?);
-        let mut walk = Walk { plan: &plan, run: &run, records, claims, tasks: Vec::new() };
+        let mask = self.backend.mask(&run.id).await?;
+        let mut walk = Walk { plan: &plan, run: &run, mask: &mask, records, claims, tasks: Vec::new() };
         walk.inside("", ROOT);
         let tasks = walk.tasks;
-        Ok(RunView { run, plan, tasks })
+        Ok(RunView { run, plan, mask, tasks })
+    }
+
+    /// One task, with its sensitive values masked, but for those in its outputs.
+    pub async fn task(&self, run: &Run, path: &str) -> Result<Option<TaskView>> {
+        let mut records = BTreeMap::new();
+        for outer in std::iter::successors(Some(path), |inner| parent_path(inner)) {
+            records.extend(self.backend.task(&run.id, outer).await?.map(|record| (outer.to_owned(), record)));
+        }
+        let located =
+            self.plans.get(&run.spec.plan).await?.locate(path, &records).and_then(|mut chain| chain.pop());
+        let Some(((_, node), mut record)) = located.zip(records.remove(path)) else { return Ok(None) };
+        mask_record(&self.backend.mask(&run.id).await?, &mut record);
+        Ok(Some(TaskView { path: path.to_owned(), node, record }))
     }
 
     async fn unpack(&self, packed: Option<&Packed>) -> Result<Value> {
@@ -124,7 +155,11 @@ impl Client {
     }
 
     /// One entry of `tasks` in `wf status --json`.
-    pub async fn task_json(&self, plan: &Plan, TaskView { node, record, .. }: &TaskView) -> Result<Value> {
+    pub async fn task_json(
+        &self,
+        RunView { plan, mask, .. }: &RunView,
+        TaskView { node, record, .. }: &TaskView,
+    ) -> Result<Value> {
         let about = plan.nodes[*node]
             .about
             .as_object()
@@ -134,14 +169,16 @@ impl Client {
         let fields = [
             ("status", record.status.name().into()),
             ("attempts", record.attempts.into()),
-            ("outputs", self.unpack(record.outputs.as_ref()).await?),
+            ("outputs", mask.value(self.unpack(record.outputs.as_ref()).await?)),
             ("error", record.error.as_ref().map(|error| error.to_value()).into()),
             ("reason", record.reason.as_deref().into()),
             ("started_at", record.started_at.map(|at| at.to_string()).into()),
             ("ended_at", record.ended_at.map(|at| at.to_string()).into()),
         ];
         let usage = (record.usage.calls > 0).then(|| ("usage", usage_json(record.usage)));
-        Ok(Value::object(fields.into_iter().chain(usage).chain(about)))
+        let names = [("id", record.label.as_deref()), ("state", record.state.as_deref())];
+        let names = names.into_iter().filter_map(|(key, name)| Some((key, name?.into())));
+        Ok(Value::object(fields.into_iter().chain(usage).chain(names).chain(about)))
     }
 }
 

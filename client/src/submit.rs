@@ -1,109 +1,93 @@
-//! From a file to a stored run.
-
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-    time::SystemTime,
-};
+//! From a checked workflow to a stored run.
 
 use wf_proto::{
-    Blob, Object, Packed, Packer, Project, RunId, RunSpec, Timestamp, codec,
+    Blob, Object, Packed, Packer, Project, RunId, RunSpec, Timestamp, codec, environment,
     trace::{RunTrace, Span, SpanKind, SpanRef},
 };
-use wf_workflow::{Arguments, Diagnostics, Loaded, Plan};
+use wf_workflow::Plan;
 
-use crate::{Client, Error, Overrides, Result, Settings, project_root, snapshot};
+use crate::{Client, Error, Result, Submission, snapshot};
 
-/// A checked workflow with checked parameters. Nothing has been stored or run.
-pub struct Submission {
-    pub plan: Arc<Plan>,
-    pub parameters: Object,
-    pub warnings: Diagnostics,
-    pub root: PathBuf,
-    pub settings: Settings,
-    began: Timestamp,
+/// Packs a run's parameters, and notes the sensitive ones.
+pub(crate) fn pack_parameters(plan: &Plan, parameters: &Object, packer: &mut Packer) -> Result<Packed> {
+    packer.sensitive.extend(plan.root().sensitive(parameters));
+    packer.pack_fields(parameters).map_err(|error| Error::Usage(error.message))
 }
 
-impl Submission {
-    /// Loads a workflow under its project's settings, and also returns the project's root.
-    pub fn load(file: &Path, overrides: &Overrides) -> Result<(Loaded, PathBuf, Settings)> {
-        let folder = Path::new(".").join(file.parent().unwrap_or(Path::new("")));
-        // If the folder is missing, loading the file says so.
-        let folder = folder.canonicalize().unwrap_or(folder);
-        let root = project_root(&folder);
-        let settings = Settings::load(&root, overrides)?;
-        let loaded = wf_workflow::load(
-            file,
-            folder.strip_prefix(&root).unwrap_or(Path::new("")),
-            settings.models.clone(),
-        )?;
-        Ok((loaded, root, settings))
-    }
-
-    pub fn prepare(file: &Path, arguments: &Arguments, overrides: &Overrides) -> Result<Self> {
-        let began = SystemTime::now().into();
-        let (loaded, root, settings) = Self::load(file, overrides)?;
-        if root.to_str().is_none() {
-            return Err(Error::Usage(format!(
-                "the name of the folder {} is not UTF-8; rename it",
-                root.display()
-            )));
-        }
-        let parameters = loaded.bind(arguments)?;
-        Ok(Self { plan: Arc::new(loaded.plan), parameters, warnings: loaded.warnings, root, settings, began })
-    }
-
-    /// Whether a run with this `spec` has the same workflow and parameters.
-    pub fn matches(&self, spec: &RunSpec) -> bool {
-        spec.workflow == self.plan.name()
-            && Packer::default().pack_fields(&self.parameters).is_ok_and(|packed| packed == spec.parameters)
-    }
+/// The `run` as it was, with the workflow of `staged`.
+pub(crate) fn reloaded(run: &RunSpec, staged: &RunSpec, parameters: Packed) -> RunSpec {
+    RunSpec { parameters, created_at: run.created_at, nonce: run.nonce, trace: run.trace, ..staged.clone() }
 }
 
 impl Client {
-    /// `checked` says that keys and imports have been checked. False if there already is a run `id`.
-    pub async fn submit(&self, id: &RunId, submission: &Submission, checked: bool) -> Result<bool> {
-        let Submission { plan, parameters, root, .. } = submission;
-        let mut packer = Packer::default();
-        let packed_parameters =
-            packer.pack_fields(parameters).map_err(|error| Error::Usage(error.message))?;
+    /// What all runs of the submission share. `packer` gets the blobs that this refers to.
+    pub(crate) async fn stage(&self, submission: &Submission, packer: &mut Packer) -> Result<RunSpec> {
+        let Submission { plan, rows, root, file, model, .. } = submission;
         let env: Object = plan
             .captured_env
             .iter()
-            .filter_map(|name| Some((name.clone(), std::env::var(&**name).ok()?.into())))
+            .filter_map(|name| Some((name.clone(), environment::storable(name)?.into())))
             .collect();
         let project = if self.backend.is_embedded() {
             Project::Folder(root.clone())
         } else {
-            let snapshot = snapshot::take(&self.backend, root, plan, parameters).await?;
+            let snapshot = snapshot::take(&self.backend, root, plan, rows).await?;
             Project::Snapshot(packer.blobs.push_mut(snapshot).hash.clone())
         };
         let plan_hash = packer.blobs.push_mut(Blob::new(codec::encode(plan))).hash.clone();
         self.plans.insert(plan_hash.clone(), plan.clone());
-
-        let span = SpanRef::new_trace();
-        let created_at = self.backend.store.now();
-        let spec = RunSpec {
+        Ok(RunSpec {
             workflow: plan.name().to_owned(),
+            file: file.clone(),
+            model: model.clone(),
             plan: plan_hash,
             project,
-            parameters: packed_parameters,
+            parameters: Packed::default(),
             env: Packed::inline(&env.into()),
-            created_at,
-            nonce: fastrand::u64(..),
-            trace: RunTrace { id: span.trace, root: self.tracer.is_on().then_some(span.span) },
-        };
-        let is_new = self.backend.submit(id, spec, checked, packer.blobs).await?;
+            created_at: submission.began,
+            nonce: 0,
+            trace: RunTrace::default(),
+        })
+    }
+
+    /// `checked` says that keys and imports have been checked. False if there already is a run `id`.
+    pub async fn submit(&self, id: &RunId, submission: &Submission, checked: bool) -> Result<bool> {
+        let mut packer = Packer::default();
+        let parameters = pack_parameters(&submission.plan, &submission.rows[0], &mut packer)?;
+        let staged = self.stage(submission, &mut packer).await?;
+        self.start(id, RunSpec { parameters, ..staged }, checked, packer).await
+    }
+
+    /// The span of the submit starts at the `created_at` of `staged`.
+    pub(crate) async fn start(
+        &self,
+        id: &RunId,
+        staged: RunSpec,
+        checked: bool,
+        packer: Packer,
+    ) -> Result<bool> {
+        let (span, created_at) = (SpanRef::new_trace(), self.backend.store.now());
+        let (name, began) = (format!("submit {}", staged.workflow), staged.created_at.min(created_at));
+        let trace = RunTrace { id: span.trace, root: self.tracer.is_on().then_some(span.span) };
+        let is_new = self
+            .backend
+            .submit(id, RunSpec { created_at, nonce: fastrand::u64(..), trace, ..staged }, checked, packer)
+            .await?;
         if is_new {
-            self.record_command(
-                format!("submit {}", plan.name()),
-                id,
-                span,
-                None,
-                submission.began.min(created_at),
-            );
+            self.record_command(name, id, span, None, began);
         }
         Ok(is_new)
+    }
+
+    /// What a resume needs to go on with `submission` in place of the workflow of `run`.
+    pub async fn stage_reload(
+        &self,
+        run: &RunSpec,
+        submission: &Submission,
+        packer: &mut Packer,
+    ) -> Result<RunSpec> {
+        let parameters = pack_parameters(&submission.plan, &submission.rows[0], packer)?;
+        Ok(reloaded(run, &self.stage(submission, packer).await?, parameters))
     }
 
     /// The span ends here, not with the run, so that the trace has it even if this process goes away.

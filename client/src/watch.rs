@@ -37,6 +37,22 @@ impl Client {
         }
     }
 
+    pub(crate) async fn is_applied(&self, id: &RunId, command: Option<&str>) -> Result<bool> {
+        match command {
+            Some(command) => Ok(self.backend.is_applied(id, command).await?),
+            None => Ok(true),
+        }
+    }
+
+    /// An embedded row's engine has taken up the other interrupted rows of its batch too. This waits for them.
+    pub async fn wait_for_partition(&self, id: &RunId) -> Result<()> {
+        let live = self.backend.store.table::<()>(&layout::live_runs(&self.backend.partition(id))).await?;
+        for other in live.keys().filter_map(|other| other.parse().ok()) {
+            self.wait(&other, None, RunStatus::has_ended).await?;
+        }
+        Ok(())
+    }
+
     async fn look(
         &self,
         id: &RunId,
@@ -45,10 +61,7 @@ impl Client {
         cursor: &mut Cursor,
     ) -> Result<Option<Run>> {
         let was_ownerless = self.backend.is_ownerless(id);
-        let is_applied = match command {
-            Some(command) => self.backend.is_applied(id, command).await?,
-            None => true,
-        };
+        let is_applied = self.is_applied(id, command).await?;
         let mut run = self.run(id).await?.ok_or_else(|| Error::Usage(format!("run {id} is gone")))?;
         if !is_applied && was_ownerless {
             run.state.status = RunStatus::Interrupted;

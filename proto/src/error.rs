@@ -91,6 +91,8 @@ pub struct TaskError {
 impl TaskError {
     /// The detail that lists the innermost failed tasks behind an error, by path.
     pub const FAILED_TASKS: &str = "failed_tasks";
+    /// The detail that holds the code of the first of those.
+    pub const CAUSE: &str = "cause";
     /// The detail that holds the last lines of the task's log.
     pub const LOG_TAIL: &str = "log_tail";
 

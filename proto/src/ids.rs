@@ -11,12 +11,24 @@ pub type NodeId = usize;
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RunId(Arc<str>);
 
+const ROW_MARK: char = '~';
+
 impl RunId {
     /// Random from the first character on, so that a short prefix is enough to name the run.
     pub fn random() -> Self {
         const ALPHABET: &[u8] = b"0123456789abcdefghjkmnpqrstvwxyz";
         let letters = (0..12).map(|_| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())]));
         Self(letters.collect::<String>().into())
+    }
+
+    /// The run of one row of this `--each`.
+    pub fn row(&self, name: &str) -> Self {
+        Self(format!("{self}{ROW_MARK}{name}").into())
+    }
+
+    /// The `--each` that this run is a row of.
+    pub fn batch(&self) -> Option<Self> {
+        self.0.split_once(ROW_MARK).map(|(batch, _)| Self(batch.into()))
     }
 
     pub fn as_str(&self) -> &str {
@@ -30,11 +42,13 @@ impl FromStr for RunId {
     /// A run id becomes part of file names and store keys, hence the narrow alphabet.
     fn from_str(text: &str) -> Result<Self, String> {
         let allowed = |c: char| c.is_ascii_alphanumeric() || "._-:+@=".contains(c);
+        let (own, row) = text.split_once(ROW_MARK).unwrap_or((text, ""));
         if text == "last" {
             Err("`last` always means the newest run; choose another id".into())
-        } else if text.len() > 128
+        } else if own.len() > 128
+            || row.len() > 32
             || !text.starts_with(|c: char| c.is_ascii_alphanumeric())
-            || !text.chars().all(allowed)
+            || !own.chars().chain(row.chars()).all(allowed)
         {
             Err("a run id has up to 128 letters, digits and . _ - : + @ =, and starts with a letter or digit"
                 .into())

@@ -3,9 +3,11 @@
 //! Nothing here does I/O.
 
 pub mod codec;
+pub mod environment;
 mod error;
 mod ids;
 pub mod limits;
+mod mask;
 mod message;
 mod model;
 mod packed;
@@ -17,14 +19,15 @@ mod value;
 
 pub use error::{ErrorCode, TaskError};
 pub use ids::{Hash, NodeId, RunId, Token};
+pub use mask::Mask;
 pub use message::{
-    Command, Delivery, Inbound, LogChunk, Member, Outcome, Phase, Report, Role, SlotKind, Slots,
+    Command, Delivery, Inbound, LogChunk, Member, Outcome, Phase, Report, Resume, Role, SlotKind, Slots,
 };
 pub use model::{Model, Provider};
 pub use packed::{Blob, Packed, Packer};
 pub use record::{
-    MapProgress, Opened, PAGE_ITEMS, Progress, Project, RunSpec, RunState, Snapshot, SnapshotEntry,
-    TaskRecord, Usage,
+    Batch, Fingerprint, MapProgress, Opened, PAGE_ITEMS, Progress, Project, RunSpec, RunState, Snapshot,
+    SnapshotEntry, TaskRecord, Usage,
 };
 pub use status::{RunStatus, TaskStatus};
 pub use time::{Timestamp, format_duration};

@@ -1,6 +1,9 @@
 //! What clients, schedulers and workers tell each other.
 
-use std::ops::{Index, IndexMut};
+use std::{
+    ops::{Index, IndexMut},
+    sync::Arc,
+};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -61,14 +64,20 @@ impl<T> IndexMut<SlotKind> for Slots<T> {
 pub enum Phase {
     /// Before a run's first task: are the keys there, and do the functions import?
     Check { finished: Vec<NodeId> },
+    /// Decide which of the task's conditional dependencies count.
+    Conditions,
     /// Decide whether the task runs at all.
     Gate,
     /// Resolve the inputs of a task that holds other tasks.
     Open,
     /// Run a step.
     Execute,
+    /// After a step of a loop, machine or accumulating map, which was in the state with this index: what next?
+    Turn { state: usize },
     /// Compute the outputs of a task that holds other tasks.
     Close,
+    /// Make a failed task's outputs from those of its fallback.
+    StandIn,
 }
 
 /// One hand-over of work. Its run and token travel beside it, in the message's headers.
@@ -86,6 +95,9 @@ pub struct Delivery {
     /// What the previous attempt left for this one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub checkpoint: Option<Packed>,
+    /// An earlier attempt has failed since the run was last resumed.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_retry: bool,
     /// The task is suspected of killing workers, so nothing else may run beside it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub alone: bool,
@@ -100,6 +112,18 @@ pub enum Outcome {
         reason: String,
     },
     Opened(Opened),
+    /// For each conditional dependency, whether it counts.
+    Conditions(Vec<bool>),
+    /// A conditional has chosen these tasks.
+    Chose {
+        targets: Vec<Arc<str>>,
+        outputs: Packed,
+    },
+    /// The next state, if there is one, and the accumulator's new value.
+    Turned {
+        next: Option<usize>,
+        accumulator: Option<Packed>,
+    },
     Completed {
         outputs: Packed,
     },
@@ -125,6 +149,9 @@ pub struct Report {
     pub token: Token,
     pub outcome: Outcome,
     pub started_at: Timestamp,
+    /// The task's templated id.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub label: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub usage: Usage,
 }
@@ -133,11 +160,30 @@ pub struct Report {
 #[serde(rename_all = "snake_case")]
 pub enum Command {
     Cancel,
-    Resume {
-        from_task: Option<String>,
-        /// The sender has already run [`Phase::Check`].
-        checked: bool,
-    },
+    Resume(Box<Resume>),
+}
+
+/// Every resume runs what has not finished. This says what else it does.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Resume {
+    /// Redo this task, and all downstream of it.
+    pub from_task: Option<String>,
+    /// Go on with the workflow as it is now.
+    pub reload: Option<RunSpec>,
+    /// Redo the finished tasks that have changed, and those whose inputs then change.
+    pub changed: bool,
+    /// Redo the failures that were handled, and those tasks whose inputs then change.
+    pub all_failed: bool,
+    /// The sender has already run [`Phase::Check`].
+    pub checked: bool,
+}
+
+impl Resume {
+    /// Whether it may have something to do in a run that is under way or has completed.
+    pub fn redoes_work(&self) -> bool {
+        self.from_task.is_some() || self.reload.is_some() || self.all_failed
+    }
 }
 
 /// An entry of a partition's inbox.

@@ -19,6 +19,14 @@ pub struct Model {
 impl Provider {
     pub const ALL: [Self; 2] = [Self::Anthropic, Self::OpenAi];
 
+    /// The environment variable that holds its key.
+    pub fn key_variable(self) -> &'static str {
+        match self {
+            Self::Anthropic => "ANTHROPIC_API_KEY",
+            Self::OpenAi => "OPENAI_API_KEY",
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Anthropic => "anthropic",

@@ -125,10 +125,12 @@ impl Packed {
     }
 }
 
-/// Packs values, and collects the blobs that must be committed with them.
+/// Packs values, and collects what must be committed with them.
 #[derive(Debug, Default)]
 pub struct Packer {
     pub blobs: Vec<Blob>,
+    /// Values to mask wherever the run is shown.
+    pub sensitive: Vec<Value>,
 }
 
 impl Packer {

@@ -1,6 +1,6 @@
 //! What the store holds about runs and tasks.
 
-use std::{ops::AddAssign, path::PathBuf};
+use std::{ops::AddAssign, path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +13,10 @@ pub const PAGE_ITEMS: usize = 1024;
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct RunSpec {
     pub workflow: String,
+    /// Where the submitter had the workflow, for `--reload`.
+    pub file: PathBuf,
+    /// What `--model` said, for the same.
+    pub model: Option<String>,
     pub plan: Hash,
     pub project: Project,
     pub parameters: Packed,
@@ -22,6 +26,15 @@ pub struct RunSpec {
     /// Tells this run from an earlier one with the same id.
     pub nonce: u64,
     pub trace: RunTrace,
+}
+
+/// The runs of one `--each`, whether or not they have been started.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Batch {
+    /// What all its runs share.
+    pub spec: RunSpec,
+    /// Blobs that each hold a list of run ids with their parameters, in row order.
+    pub pages: Vec<Hash>,
 }
 
 /// Where a run's files are.
@@ -82,6 +95,19 @@ pub struct Progress {
     pub delayed: Vec<(String, String)>,
 }
 
+impl Progress {
+    /// Counts `change` more tasks that have ended with `status`.
+    pub fn count(&mut self, status: TaskStatus, change: isize) {
+        let count = match status {
+            TaskStatus::Completed => &mut self.completed,
+            TaskStatus::Failed => &mut self.failed,
+            _ if status.has_ended() => &mut self.not_run,
+            _ => return,
+        };
+        *count = count.saturating_add_signed(change);
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct MapProgress {
     pub task: String,
@@ -120,6 +146,30 @@ pub struct TaskRecord {
     pub span_start: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     pub ended_at: Option<Timestamp>,
+    /// The task's templated id.
+    #[serde(skip_serializing_if = "is_default")]
+    pub label: Option<String>,
+    /// For a step of a machine, its state.
+    #[serde(skip_serializing_if = "is_default")]
+    pub state: Option<Arc<str>>,
+    /// For a step of a sequence, the `previous` value and the `accumulator` that it began with.
+    #[serde(skip_serializing_if = "is_default")]
+    pub carry: Option<Packed>,
+    /// The tasks that a conditional chose.
+    #[serde(skip_serializing_if = "is_default")]
+    pub chosen: Vec<Arc<str>>,
+    /// The task itself has failed with `error`, and its fallback was called.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fell_back: bool,
+    /// Of the task's definition when it started.
+    #[serde(skip_serializing_if = "is_default")]
+    pub fingerprint: Fingerprint,
+    /// A digest of all the values that the task started with.
+    #[serde(skip_serializing_if = "is_default")]
+    pub basis: u64,
+    /// How the task had ended before a resume put it in doubt. If its basis turns out the same, that stands.
+    #[serde(skip_serializing_if = "is_default")]
+    pub kept: Option<Box<TaskRecord>>,
     /// A map's item, kept while its task is under way so that a restart need not load its page.
     #[serde(skip_serializing_if = "is_default")]
     pub item: Option<Packed>,
@@ -141,14 +191,41 @@ pub struct TaskRecord {
     pub usage: Usage,
 }
 
+impl TaskRecord {
+    /// A pending task may have a record too: what a resume has left it.
+    pub fn has_begun(&self) -> bool {
+        self.status != TaskStatus::Pending || self.token.is_some()
+    }
+
+    /// Whether it has failed, and fails what holds it.
+    pub fn is_unhandled_failure(&self) -> bool {
+        self.status == TaskStatus::Failed && !self.handled
+    }
+}
+
 /// What a task that holds others worked out when it began. It stays the same through resumes.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Opened {
-    /// The inputs that tasks inside read.
+    /// The inputs that tasks inside read; for a workflow, its parameters.
     pub inputs: Packed,
     /// A map's items: each page is a list, or a blob that holds one.
     pub pages: Vec<Packed>,
     pub items: usize,
+    /// The accumulator's first value.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub accumulator: Option<Packed>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub label: Option<String>,
+}
+
+/// Digests of a task's definition, and of the files that it names, if they were there at submit.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Fingerprint(pub u64, pub Option<u64>);
+
+impl Fingerprint {
+    pub fn differs_from(self, other: Self) -> bool {
+        self.0 != other.0 || self.1.zip(other.1).is_some_and(|(own, other)| own != other)
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -26,10 +26,11 @@ impl TaskStatus {
     pub fn may_become(self, next: Self) -> bool {
         use TaskStatus::*;
         match self {
-            Pending => matches!(next, Ready | Running | Failed | Skipped | Aborted | Cancelled),
+            // Straight to its end if it is found unchanged, or mirrors a call of itself.
+            Pending => matches!(next, Ready | Running) || next.has_ended(),
             Ready => matches!(next, Running | Waiting | Retrying | Completed | Failed | Aborted | Cancelled),
-            Running => matches!(next, Completed | Failed | Aborted | Cancelled),
-            Waiting | Retrying => matches!(next, Ready | Aborted | Cancelled),
+            Running => matches!(next, Retrying | Completed | Failed | Aborted | Cancelled),
+            Waiting | Retrying => matches!(next, Ready | Running | Aborted | Cancelled),
             // Only a resume leads out of these, and it starts the task anew.
             Completed | Failed | Skipped | Aborted | Cancelled => false,
         }

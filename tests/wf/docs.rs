@@ -7,9 +7,14 @@ use crate::support::Sandbox;
 #[test]
 fn the_yaml_in_the_docs_validates() {
     let (root, sandbox) = (Path::new(env!("CARGO_MANIFEST_DIR")), Sandbox::embedded());
-    let pages = fs::read_dir(root.join("docs")).unwrap().flatten().map(|entry| entry.path()).chain([root.join("README.md")]);
+    let pages = fs::read_dir(root.join("docs"))
+        .unwrap()
+        .flatten()
+        .map(|entry| entry.path())
+        .chain([root.join("README.md")]);
     let text: String = pages.map(|page| fs::read_to_string(page).unwrap()).collect();
-    let blocks: Vec<&str> = text.split("```yaml\n").skip(1).filter_map(|block| block.split("\n```").next()).collect();
+    let blocks: Vec<&str> =
+        text.split("```yaml\n").skip(1).filter_map(|block| block.split("\n```").next()).collect();
     assert!(blocks.len() > 5);
     for block in blocks {
         let output = sandbox.bytes("flow.yaml", block.as_bytes()).wf(&["validate", "flow.yaml"]);

@@ -8,7 +8,7 @@ use std::{
 use wf_proto::{ErrorCode, NodeId, TaskError};
 use wf_workflow::{
     Plan,
-    plan::{Node, Prompt, Step},
+    plan::{Node, OnError, Prompt, Step},
 };
 
 use crate::Executors;
@@ -35,7 +35,7 @@ impl Executors {
             .filter(|(id, _)| !plan.lineage(*id).any(|outer| finished.contains(&outer)))
         {
             let checked = match node.step() {
-                Some(Step::Prompt(prompt)) => self.check_prompt(plan, prompt),
+                Some(Step::Prompt(prompt)) => self.check_prompt(plan, prompt, &node.on_error),
                 Some(Step::Function(function)) => {
                     let key = (plan.folder(id), &function.module, &function.name);
                     let signature = match signatures.entry(key) {
@@ -71,12 +71,16 @@ impl Executors {
         if lines.is_empty() { Ok(()) } else { Err(ErrorCode::Setup.because(lines.join("\n"))) }
     }
 
-    fn check_prompt(&self, plan: &Plan, prompt: &Prompt) -> Result<(), TaskError> {
-        let name = match prompt.model.as_ref().map(|model| model.fixed()) {
-            // A computed model is known only when its task runs.
-            Some(None) => return Ok(()),
-            fixed => fixed.flatten().and_then(|name| name.as_str()),
-        };
-        self.models.check(plan.models.resolve(name)?.provider)
+    /// A computed model is known only when its task runs.
+    fn check_prompt(&self, plan: &Plan, prompt: &Prompt, on_error: &OnError) -> Result<(), TaskError> {
+        let modified =
+            if let OnError::Modify(modification) = on_error { modification.model.as_ref() } else { None };
+        let modified =
+            modified.and_then(|model| model.fixed()?.as_str()).map(|name| plan.models.resolve(Some(name)));
+        prompt
+            .fixed_model(&plan.models)
+            .into_iter()
+            .chain(modified)
+            .try_for_each(|model| self.models.check(model?.provider))
     }
 }

@@ -8,6 +8,7 @@ use wf_backend::{Claim, Message, Result, Txn, layout, persist};
 use wf_proto::{
     Delivery, ErrorCode, LogChunk, Outcome, Packer, Phase, Report, TaskError, Usage, Value,
     codec::DecodeError,
+    environment,
     trace::{Span, SpanKind, SpanRef},
 };
 use wf_workflow::{
@@ -17,7 +18,6 @@ use wf_workflow::{
 
 use crate::{
     attempt::{self, Attempt},
-    environment,
     log::TaskLog,
     prompt::Conversation,
     session::Session,
@@ -38,6 +38,7 @@ pub struct Claimed {
 struct Yield {
     packer: Packer,
     usage: Usage,
+    label: Option<String>,
 }
 
 impl Session {
@@ -102,10 +103,15 @@ impl Session {
             return if output.is_empty() { Ok(()) } else { store_output(output).await.map(drop).or(Ok(())) };
         }
 
-        let report =
-            Report { token: message.token.clone(), outcome, started_at: claim.at, usage: left.usage };
+        let report = Report {
+            token: message.token.clone(),
+            outcome,
+            started_at: claim.at,
+            label: left.label,
+            usage: left.usage,
+        };
         let mut txn = worker.backend.finishing(&message.run, claim, report);
-        txn.add_blobs(left.packer.blobs);
+        txn.add_packed(&message.run, left.packer);
         add_output(&mut txn, output);
         // Refused means revoked, or already written by a try whose reply was lost. Either way it is over.
         let finishing = persist(|| store.commit(txn.clone()));
@@ -166,12 +172,33 @@ impl Session {
                     .run_until_cancelled(checking)
                     .await
                     .ok_or_else(attempt::stopped)?
-                    .map(|()| Outcome::Passed);
+                    .map(|()| Outcome::Passed)
+                    .map_err(|mut error| {
+                        if code != work && error.message.contains("No module named") {
+                            error.message += "\nworkers get no file that .gitignore or .wfignore lists";
+                        }
+                        error
+                    });
             }
             (Phase::Execute, Some(step)) => step,
             (phase, _) => return Ok(node.evaluate(phase, scope, site, &mut left.packer)),
         };
         let context = Context::new(node, &Phase::Execute, scope, site)?;
+        left.label = node.label(&context).map(|label| worker.executors.mask.text(&label));
+        // Before the task can print them.
+        let mut hiding = Txn { lazy: true, ..Txn::default() };
+        hiding.add_packed(
+            &message.run,
+            Packer {
+                sensitive: context.sensitive(node).map(|value| worker.executors.mask.value(value)).collect(),
+                ..Packer::default()
+            },
+        );
+        if !hiding.writes.is_empty() {
+            stop.run_until_cancelled(persist(|| worker.backend.store.commit(hiding.clone())))
+                .await
+                .ok_or_else(attempt::stopped)??;
+        }
         let attempt = Attempt { context, site, log, timeout: node.timeout, stop, span };
         let executors = &worker.executors;
         let result = match step {
@@ -182,9 +209,16 @@ impl Session {
                 executors.python.call(function, &code, plan.folder(delivery.node), &attempt).await?
             }
             Step::Prompt(prompt) => {
-                let conversation =
-                    Conversation { worker, prompt, models: &plan.models, attempt: &attempt, checkpoint };
-                return Box::pin(conversation.ask(node, &mut left.packer, &mut left.usage)).await;
+                let conversation = Conversation {
+                    worker,
+                    plan: &plan,
+                    node,
+                    prompt,
+                    attempt: &attempt,
+                    is_retry: delivery.is_retry,
+                    checkpoint,
+                };
+                return Box::pin(conversation.ask(&mut left.packer, &mut left.usage)).await;
             }
         };
         Ok(Outcome::Completed {

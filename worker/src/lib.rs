@@ -7,10 +7,8 @@
 mod attempt;
 mod check;
 mod delivery;
-mod environment;
 mod intake;
 mod log;
-mod mask;
 mod process;
 mod prompt;
 mod python;
@@ -23,10 +21,10 @@ use std::{path::PathBuf, sync::Arc};
 
 use wf_backend::{Backend, Decoded, Queue};
 use wf_connectors::model::Models;
-use wf_proto::{Slots, trace::Tracer};
+use wf_proto::{Mask, Slots, environment, trace::Tracer};
 use wf_workflow::Plan;
 
-use self::{mask::Mask, process::Guardian, python::Python, workspace::Workspaces};
+use self::{process::Guardian, python::Python, workspace::Workspaces};
 pub use self::{
     process::{GUARDIAN_COMMAND, guard_trees},
     session::Shutdown,
@@ -61,7 +59,7 @@ impl Executors {
     pub fn new(settings: &Settings) -> Arc<Self> {
         let (guardian, models) = (Arc::new(Guardian::default()), Models::new(environment::variable));
         let python = Python::new(settings.python.clone(), guardian.clone());
-        Arc::new(Self { mask: Arc::new(Mask::new(models.keys())), guardian, python, models })
+        Arc::new(Self { mask: Arc::new(Mask::of_keys(models.keys())), guardian, python, models })
     }
 
     /// Lets the Python processes exit in order, so that their files are flushed.

@@ -6,9 +6,7 @@ use std::{
 };
 
 use tokio::sync::Notify;
-use wf_proto::limits;
-
-use crate::mask::Mask;
+use wf_proto::{Mask, limits};
 
 /// Of a log past its limit, this much of the end is kept too.
 const END_BYTES: usize = 64 << 10;
@@ -104,7 +102,7 @@ mod tests {
     fn a_key_that_arrives_in_pieces_is_masked() {
         let key = "sk-0123456789abcdef";
         for cut in 0..key.len() {
-            let log = TaskLog::new(Arc::new(Mask::new([key.to_owned()].into_iter())));
+            let log = TaskLog::new(Arc::new(Mask::of_keys([key.to_owned()])));
             log.write(format!("key={}", &key[..cut]).as_bytes());
             let mut stored = log.take();
             log.write(format!("{} ok", &key[cut..]).as_bytes());

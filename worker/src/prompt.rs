@@ -2,40 +2,44 @@
 
 use wf_connectors::model::{Ending, Failure, Reply, Request};
 use wf_proto::{
-    ErrorCode, Outcome, Packed, Packer, TaskError, Timestamp, Usage, Value,
+    ErrorCode, Hash, Outcome, Packer, TaskError, Timestamp, Usage, Value, environment,
     trace::{Span, SpanKind},
 };
 use wf_workflow::{
-    Schema, Templated, data,
-    plan::{Models, Node, OutputSchema, Parser, Prompt},
+    Plan, Schema, Templated, data,
+    plan::{Modification, Node, OnError, OutputSchema, Parser, Prompt},
 };
 
 use crate::{Worker, attempt::Attempt, reply};
 
-const USUAL_MAX_TOKENS: u64 = 4096;
+/// What `reduce_complexity` adds to a prompt.
+const SIMPLIFY: &str =
+    "Give the simplest and shortest answer that does what is asked. Leave out all that is optional.";
 
 pub struct Conversation<'a> {
     pub worker: &'a Worker,
+    pub plan: &'a Plan,
+    pub node: &'a Node,
     pub prompt: &'a Prompt,
-    pub models: &'a Models,
     pub attempt: &'a Attempt<'a>,
-    /// `{reply, problem}` of the last attempt whose reply did not fit, or null.
+    pub is_retry: bool,
+    /// Of an earlier attempt: `{reply, problem}` if its reply did not fit, or `{reply, question}` if it did
+    /// and the task's outputs failed. Else null.
     pub checkpoint: Value,
 }
 
 impl Conversation<'_> {
-    pub async fn ask(
-        self,
-        node: &Node,
-        packer: &mut Packer,
-        usage: &mut Usage,
-    ) -> Result<Outcome, TaskError> {
+    pub async fn ask(self, packer: &mut Packer, usage: &mut Usage) -> Result<Outcome, TaskError> {
         let computed = self.computed_schema()?;
         let schema = match &self.prompt.output_schema {
             Some(OutputSchema::Fixed(schema)) => Some(schema),
             _ => computed.as_ref(),
         };
-        let request = self.request(node, schema)?;
+        let request = self.request(schema)?;
+        let paid_for = self.checkpoint.get("question").filter(|earlier| **earlier == question(&request));
+        if let Some(reply) = paid_for.and(self.checkpoint.get("reply")) {
+            return self.conclude(&request, reply.to_string(), schema, packer);
+        }
         let store = &self.worker.backend.store;
         let began = store.now();
         let answer = tokio::select! {
@@ -61,17 +65,41 @@ impl Conversation<'_> {
                 "the reply was cut off ({}) after {} tokens; raise `max_tokens` from {}, or ask for less",
                 reply.finish_reason, reply.usage.output_tokens, request.max_tokens
             ))),
-            Ending::Complete => Ok(match self.outputs(node, &text, schema, packer) {
-                Ok(outputs) => Outcome::Completed { outputs },
-                Err(error) => {
-                    let checkpoint =
-                        Value::object([("reply", text.into()), ("problem", error.message.as_str().into())]);
-                    Outcome::Failed {
-                        error: error.within("the reply does not fit"),
-                        checkpoint: Some(packer.pack(&checkpoint)?),
-                    }
-                }
-            }),
+            Ending::Complete => self.conclude(&request, text, schema, packer),
+        }
+    }
+
+    fn conclude(
+        &self,
+        request: &Request,
+        text: String,
+        schema: Option<&Schema>,
+        packer: &mut Packer,
+    ) -> Result<Outcome, TaskError> {
+        let result = self.parse(&text, schema);
+        // With a reply of the promised shape, an expression that breaks is not the model's doing.
+        let has_promised_shape = result.is_ok() && (schema.is_some() || self.prompt.parser != Parser::Json);
+        let (error, note) = match result.and_then(|result| self.node.pack_outputs(&result, packer)) {
+            Ok(outputs) => return Ok(Outcome::Completed { outputs }),
+            Err(error) if has_promised_shape && error.code != ErrorCode::Validation => {
+                (error, ("question", question(request)))
+            }
+            Err(error) => {
+                let problem = ("problem", error.message.as_str().into());
+                (ErrorCode::Validation.because(error.message).within("the reply does not fit"), problem)
+            }
+        };
+        Ok(Outcome::Failed {
+            error,
+            checkpoint: Some(packer.pack(&Value::object([("reply", text.into()), note]))?),
+        })
+    }
+
+    fn modification(&self) -> Option<&Modification> {
+        if let (OnError::Modify(modification), true) = (&self.node.on_error, self.is_retry) {
+            Some(modification)
+        } else {
+            None
         }
     }
 
@@ -89,18 +117,20 @@ impl Conversation<'_> {
         })
     }
 
-    fn request(&self, node: &Node, schema: Option<&Schema>) -> Result<Request, TaskError> {
-        let Prompt { template, model, system_prompt, temperature, max_tokens, parser, .. } = self.prompt;
+    fn request(&self, schema: Option<&Schema>) -> Result<Request, TaskError> {
+        let Prompt { text, model, system_prompt, temperature, max_tokens, parser, .. } = self.prompt;
         let not_a_number = |name: &str, value: Value| {
             ErrorCode::InvalidInput.because(format!("`{name}` must be a number, not {}", value.to_json()))
         };
-        let model = self.field(model.as_ref(), "model")?.map(|name| name.to_string());
+        let modification = self.modification();
+        let model = modification.and_then(|modification| modification.model.as_ref()).or(model.as_ref());
+        let model = self.field(model, "model")?.map(|name| name.to_string());
         let mut system: Vec<String> =
             self.field(system_prompt.as_ref(), "system_prompt")?.iter().map(Value::to_string).collect();
         if let Some(schema) = schema {
             system.push(format!("Reply with only JSON that fits this JSON Schema:\n{}", schema.document()));
         } else if *parser == Parser::Json {
-            let fields = node.result_fields();
+            let fields = self.node.result_fields();
             system.push(match fields.is_empty() {
                 true => "Reply with only JSON.".to_owned(),
                 false => {
@@ -108,8 +138,19 @@ impl Conversation<'_> {
                 }
             });
         }
-        let mut turns = vec![template.render(&self.attempt.context.root())?];
-        if let (Some(reply), Some(problem)) = (self.checkpoint.get("reply"), self.checkpoint.get("problem")) {
+        let mut parts = vec![text.render(&self.attempt.context)?];
+        if let Some(adjustment) = modification.and_then(|modification| modification.adjust_prompt.as_ref()) {
+            parts.push(
+                adjustment
+                    .render(&self.attempt.context.root())
+                    .map_err(|error| error.within("`adjust_prompt`"))?,
+            );
+        }
+        let simplifies = modification.is_some_and(|modification| modification.reduce_complexity);
+        parts.extend(simplifies.then(|| SIMPLIFY.to_owned()));
+        let mut turns = vec![parts.join("\n\n")];
+        let problem = self.checkpoint.get("problem").filter(|_| self.is_retry && !simplifies);
+        if let (Some(reply), Some(problem)) = (self.checkpoint.get("reply"), problem) {
             // Providers refuse an empty turn.
             turns.push(
                 Some(reply.to_string())
@@ -123,45 +164,27 @@ impl Conversation<'_> {
         let temperature = self.field(temperature.as_ref(), "temperature")?;
         let max_tokens = self.field(max_tokens.as_ref(), "max_tokens")?;
         Ok(Request {
-            model: self.models.resolve(model.as_deref())?,
+            model: self.plan.models.resolve(model.as_deref())?,
             system: Some(system.join("\n\n")).filter(|system| !system.is_empty()),
             turns,
             temperature: temperature
                 .map(|value| value.as_f64().ok_or_else(|| not_a_number("temperature", value)))
                 .transpose()?,
-            max_tokens: max_tokens.map_or(Ok(USUAL_MAX_TOKENS), |value| {
+            max_tokens: max_tokens.map_or(Ok(Prompt::USUAL_MAX_TOKENS), |value| {
                 value.as_u64().ok_or_else(|| not_a_number("max_tokens", value))
             })?,
             schema: schema.map(|schema| schema.document().clone()),
         })
     }
 
-    fn outputs(
-        &self,
-        node: &Node,
-        text: &str,
-        schema: Option<&Schema>,
-        packer: &mut Packer,
-    ) -> Result<Packed, TaskError> {
-        let unfit = |cause: String| ErrorCode::Validation.because(cause);
-        let result = match self.prompt.parser {
-            Parser::Text if schema.is_none() => text.into(),
-            Parser::Lines => data::lines(text),
-            _ => {
-                let candidates = reply::json_candidates(text)
-                    .map_err(|cause| unfit(format!("it is not JSON: {cause}")))?;
-                let fit = |candidate: &Value| schema.map_or(Ok(()), |schema| schema.check(candidate));
-                let best = candidates
-                    .iter()
-                    .find(|candidate| fit(candidate).is_ok())
-                    .or(candidates.first())
-                    .cloned()
-                    .unwrap_or_default();
-                fit(&best).map_err(unfit)?;
-                best
-            }
-        };
-        node.pack_outputs(&result, packer)
+    fn parse(&self, text: &str, schema: Option<&Schema>) -> Result<Value, TaskError> {
+        let fit = |candidate: &Value| schema.map_or(Ok(()), |schema| schema.check(candidate));
+        match self.prompt.parser {
+            Parser::Text if schema.is_none() => Ok(text.into()),
+            Parser::Lines => Ok(data::lines(text)),
+            Parser::Markdown => Ok(data::markdown(text)),
+            _ => reply::json_in(text, fit).map_err(|cause| ErrorCode::Validation.because(cause)),
+        }
     }
 
     /// By OpenTelemetry's conventions for generative AI.
@@ -183,8 +206,8 @@ impl Conversation<'_> {
                 ("gen_ai.usage.output_tokens", reply.usage.output_tokens.into()),
             ]);
         }
-        let asked = crate::environment::variable("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT");
-        if asked.is_some_and(|asked| asked.eq_ignore_ascii_case("true")) {
+        let asked = environment::variable("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT");
+        if !self.plan.has_sensitive && asked.is_some_and(|asked| asked.eq_ignore_ascii_case("true")) {
             let message = |(role, text): (&str, &String)| {
                 let part = Value::object([
                     ("type", "text".into()),
@@ -214,4 +237,15 @@ impl Conversation<'_> {
                 .map(|(Failure::Error(error) | Failure::RateLimited { cause: error, .. })| error.code.name()),
         });
     }
+}
+
+/// A digest of what was asked, without the turns that repair a reply.
+fn question(Request { model, system, turns, temperature, .. }: &Request) -> Value {
+    let parts = vec![
+        model.to_string().into(),
+        system.clone().into(),
+        turns.first().cloned().into(),
+        (*temperature).into(),
+    ];
+    Hash::of(Value::from(parts).to_json().as_bytes()).as_str().into()
 }

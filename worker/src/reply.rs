@@ -5,9 +5,21 @@ use wf_proto::Value;
 /// Bounds the work on a long reply that is full of brackets.
 const MOST_STARTS: usize = 200;
 
+/// The one value in the reply that `fit` accepts. The error is for the model to read.
+pub fn json_in(reply: &str, fit: impl Fn(&Value) -> Result<(), String>) -> Result<Value, String> {
+    let candidates = json_candidates(reply).map_err(|cause| format!("it is not JSON: {cause}"))?;
+    let mut fitting = candidates.iter().filter(|candidate| fit(candidate).is_ok());
+    let Some(best) = fitting.next() else { return fit(&candidates[0]).map(|()| Value::Null) };
+    // Beside an object, a `[1]` is only a citation.
+    match fitting.any(|other| other != best && other.kind() == best.kind()) {
+        true => Err("it holds several different JSON values, and must hold just one".into()),
+        false => Ok(best.clone()),
+    }
+}
+
 /// The JSON values that the reply could mean, likeliest first: all of it, a fenced block, a value amid prose.
-/// The error says why there is none.
-pub fn json_candidates(reply: &str) -> Result<Vec<Value>, String> {
+/// There is at least one; the error says why there is none.
+fn json_candidates(reply: &str) -> Result<Vec<Value>, String> {
     // Reasoning models put their drafts first.
     let reply = reply
         .trim_start()
@@ -87,6 +99,15 @@ mod tests {
         ] {
             assert_eq!(json_candidates(reply).unwrap()[0].to_json(), expected, "{reply}");
         }
+    }
+
+    #[test]
+    fn of_two_values_that_fit_neither_is_guessed() {
+        let reply = r#"Not {"urgency": "very high"}, but {"urgency": "low"}, see [1]."#;
+        assert!(json_in(reply, |_| Ok(())).unwrap_err().contains("several"));
+        let is_short =
+            |value: &Value| if value.to_json().contains("low") { Ok(()) } else { Err("no".into()) };
+        assert_eq!(json_in(reply, is_short).unwrap().to_json(), r#"{"urgency":"low"}"#);
     }
 
     #[test]

@@ -77,6 +77,7 @@ impl Executors {
         if !matches!(ended, Ok((_, true))) {
             tree.end().await;
         }
+        self.mask.bytes(&mut captured.stderr);
         interpret(shell.parser, ended?.0, &captured)
     }
 }
@@ -188,6 +189,7 @@ fn interpret(parser: Parser, status: ExitStatus, captured: &Captured) -> Result<
     let without_mark = stdout.trim_start_matches('\u{feff}');
     match parser {
         Parser::Lines => Ok(data::lines(without_mark)),
+        Parser::Markdown => Ok(data::markdown(without_mark)),
         Parser::Json => Value::from_json(without_mark.as_bytes()).map_err(|error| {
             ErrorCode::Validation.because(format!(
                 "`parser: json` needs one JSON value on stdout: {error}; print anything else to stderr"

@@ -28,6 +28,7 @@ impl Site<'_> {
     }
 }
 
+#[derive(Clone)]
 pub struct Context {
     scope: Value,
     root: Arc<Object>,
@@ -98,6 +99,23 @@ impl Context {
         root.insert(input.name.clone(), value);
     }
 
+    pub(crate) fn set(&mut self, name: &str, value: Value) {
+        Arc::make_mut(&mut self.root).insert(name.into(), value);
+    }
+
+    /// In a sequence's turn, whether the step before it completed.
+    pub(crate) fn follows_success(&self) -> bool {
+        self.scope.get("completed") == Some(&Value::Bool(true))
+    }
+
+    /// The values of the inputs that are marked `sensitive`.
+    pub fn sensitive(&self, node: &Node) -> impl Iterator<Item = Value> {
+        node.inputs
+            .iter()
+            .filter(|input| input.sensitive)
+            .filter_map(|input| self.inputs.get(&input.name).cloned())
+    }
+
     /// What `$` is.
     pub fn root(&self) -> Value {
         Value::Object(self.root.clone())
@@ -137,10 +155,27 @@ impl Context {
             },
         };
         let value = found.filter(|value| !value.is_null()).unwrap_or_else(|| input.default.clone());
+        let invalid = |cause: String| {
+            ErrorCode::InvalidInput.because(if input.sensitive {
+                crate::parameters::HIDDEN_CAUSE.into()
+            } else {
+                cause
+            })
+        };
         if let Some(schema) = input.schema.as_ref().filter(|_| !(input.optional && value.is_null())) {
-            schema.check(&value).map_err(|cause| ErrorCode::InvalidInput.because(cause))?;
+            schema.check(&value).map_err(invalid)?;
+        }
+        for rule in input.rules.iter().filter(|_| !value.is_null()) {
+            rule.check(&input.name, &value, &Value::Null).map_err(invalid)?;
         }
         Ok(value)
+    }
+}
+
+impl Node {
+    /// The templated id. It is only a name, so a value that it lacks fails nothing.
+    pub fn label(&self, context: &Context) -> Option<String> {
+        self.label.as_ref()?.render(&context.root()).ok()
     }
 }
 

@@ -23,6 +23,10 @@ impl Diagnostic {
         Self { span: None, is_warning: false, message: message.into(), help: None }
     }
 
+    pub fn warning(message: impl Into<String>) -> Self {
+        Self { is_warning: true, ..Self::error(message) }
+    }
+
     #[must_use]
     pub fn at(self, span: Span) -> Self {
         Self { span: Some(span), ..self }
@@ -95,8 +99,9 @@ impl Diagnostics {
         self.found.len() > 10 * MOST_SHOWN
     }
 
-    pub(crate) fn clear(&mut self) {
-        self.found.clear();
+    /// For further problems in the same files.
+    pub(crate) fn emptied(&self) -> Self {
+        Self { sources: self.sources.clone(), found: Vec::new() }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -7,6 +7,7 @@
 mod context;
 pub mod data;
 mod diagnostic;
+mod editor;
 mod expr;
 mod file_input;
 mod link;
@@ -23,6 +24,7 @@ mod tree;
 
 pub use context::{Context, Site};
 pub use diagnostic::{Diagnostics, closest};
+pub use editor::editor_schema;
 pub use expr::{Expression, is_evaluating_expression};
 pub use file_input::matching_files;
 pub use load::{Loaded, load};
@@ -30,4 +32,4 @@ pub use parameters::Arguments;
 pub use plan::Plan;
 pub use schema::Schema;
 pub use source::read_text;
-pub use template::{Script, Template, Templated};
+pub use template::{Mustache, Script, Template, Templated};

@@ -1,6 +1,6 @@
 //! From a task's result to its outputs.
 
-use wf_proto::{ErrorCode, Object, Packed, Packer, TaskError, Value};
+use wf_proto::{ErrorCode, Object, Packed, Packer, Phase, TaskError, TaskRecord, Value};
 
 use crate::plan::{Aggregate, Node, Output};
 
@@ -17,26 +17,32 @@ impl Output {
     }
 
     /// Checks what the output's source gave. An optional output with no value is null.
-    pub(crate) fn accept(&self, found: Result<Option<Value>, TaskError>) -> Result<Value, TaskError> {
+    pub(crate) fn accept(
+        &self,
+        found: Result<Option<Value>, TaskError>,
+        packer: &mut Packer,
+    ) -> Result<Value, TaskError> {
         let within = |error: TaskError| error.within(format_args!("output `{}`", self.name));
-        match (found.map_err(within)?, &self.schema) {
-            (None | Some(Value::Null), _) if self.optional => Ok(Value::Null),
-            (None, _) => Err(within(ErrorCode::Validation.because(match &self.source {
-                Some(source) => format!("`{}` has no value; `optional: true` allows that", source.source()),
-                None => "the result has no such value; `optional: true` allows that".to_owned(),
-            }))),
-            (Some(value), Some(schema)) => match schema.check(&value) {
-                Ok(()) => Ok(value),
-                Err(cause) => Err(within(ErrorCode::Validation.because(cause))),
+        let found = found.map_err(within)?;
+        packer.sensitive.extend(found.clone().filter(|_| self.sensitive));
+        let cause = match (found, &self.source) {
+            (None | Some(Value::Null), _) if self.optional => return Ok(Value::Null),
+            (None, Some(source)) => {
+                format!("`{}` has no value; `optional: true` allows that", source.source())
+            }
+            (None, None) => "the result has no such value; `optional: true` allows that".to_owned(),
+            (Some(value), _) => match self.schema.as_ref().map(|schema| schema.check(&value)) {
+                Some(Err(cause)) => cause,
+                _ => return Ok(value),
             },
-            (Some(value), None) => Ok(value),
-        }
+        };
+        Err(within(ErrorCode::Validation.because(cause)))
     }
 
     /// `$` is the result, but `$.NAME` finds `earlier` values first.
-    fn find(&self, result: &Value, earlier: &Object) -> Result<Option<Value>, TaskError> {
+    fn find(&self, result: &Value, values: &Value, earlier: &Object) -> Result<Option<Value>, TaskError> {
         if let Some(aggregate) = self.aggregate {
-            return aggregate.apply(result.as_list().unwrap_or_default());
+            return aggregate.apply(values.as_list().unwrap_or_default());
         }
         let Some(source) = &self.source else {
             let whole = (&*self.name == "result").then_some(result);
@@ -78,15 +84,51 @@ impl Aggregate {
 }
 
 impl Node {
-    /// The outputs that the task declares. `given` are further values that their sources can name.
-    pub(crate) fn declared_outputs(&self, result: &Value, mut given: Object) -> Result<Object, TaskError> {
-        let mut declared = Object::new();
+    /// Adds the declared outputs to `outputs`, which has `result`. `values` are what is aggregated.
+    fn add_declared(
+        &self,
+        mut outputs: Object,
+        values: &Value,
+        packer: &mut Packer,
+    ) -> Result<Packed, TaskError> {
+        let result = outputs.get("result").cloned().unwrap_or_default();
+        let mut earlier: Object = outputs
+            .iter()
+            .filter(|(name, _)| &***name != "result")
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect();
         for output in &self.outputs {
-            let value = output.accept(output.find(result, &given))?;
-            given.insert(output.name.clone(), value.clone());
-            declared.insert(output.name.clone(), value);
+            let value = output.accept(output.find(&result, values, &earlier), packer)?;
+            earlier.insert(output.name.clone(), value.clone());
+            outputs.insert(output.name.clone(), value);
         }
-        Ok(declared)
+        packer.pack_fields(&outputs)
+    }
+
+    /// For [`Phase::Close`], `scope` has `result` and may have `values`, `errors` and `accumulator`.
+    /// For [`Phase::StandIn`], it is the fallback's outputs.
+    pub(crate) fn outputs_from(
+        &self,
+        phase: &Phase,
+        scope: &Value,
+        packer: &mut Packer,
+    ) -> Result<Packed, TaskError> {
+        let mut given = scope.as_object().cloned().unwrap_or_default();
+        let result = scope.get("result").cloned().unwrap_or_default();
+        if *phase == Phase::StandIn {
+            for output in &self.outputs {
+                let own = scope.get(&output.name).filter(|_| &*output.name != "result").cloned();
+                let found =
+                    if own.is_some() { Ok(own) } else { output.find(&result, &result, &Object::new()) };
+                given.insert(output.name.clone(), output.accept(found, packer)?);
+            }
+            return packer.pack_fields(&given);
+        }
+        let values = given.shift_remove("values").unwrap_or_else(|| result.clone());
+        if let Some(fields) = result.as_object().filter(|_| self.outputs.is_empty()) {
+            given = fields.clone().into_iter().chain(given).collect();
+        }
+        self.add_declared(given, &values, packer)
     }
 
     /// The fields of the result that the declared outputs read.
@@ -112,13 +154,12 @@ impl Node {
         if self.outputs.is_empty() {
             return Ok(Packed::Exposed(Box::new(packer.pack(result)?)));
         }
-        let mut outputs = Object::from([("result".into(), result.clone())]);
-        outputs.extend(self.declared_outputs(result, Object::new())?);
-        packer.pack_fields(&outputs)
+        self.add_declared(Object::from([("result".into(), result.clone())]), result, packer)
     }
 
     /// What the task contributes to a map: its one declared output, an object of several, or its result.
-    pub fn value_of(&self, outputs: &Packed) -> Packed {
+    pub fn value_of(&self, record: &TaskRecord) -> Packed {
+        let Some(outputs) = &record.outputs else { return Packed::default() };
         let field = |name: &str| outputs.field(name).cloned().unwrap_or_default();
         match &self.outputs[..] {
             [] => field("result"),

@@ -1,4 +1,4 @@
-//! From what was typed after `--param` and `--params` to checked parameters.
+//! From what was typed after `--param`, `--params` and `--each` to checked parameters.
 
 use std::path::{Path, PathBuf};
 
@@ -7,8 +7,11 @@ use wf_proto::{Object, Value};
 use crate::{
     Diagnostics, Loaded, Schema, data,
     diagnostic::Diagnostic,
-    plan::{Parameter, ROOT},
+    plan::{Graph, Parameter},
 };
+
+/// What an error says of a sensitive value, since the real cause would quote it.
+pub const HIDDEN_CAUSE: &str = "its sensitive value does not fit its type or rules";
 
 #[derive(Debug, Clone, Default)]
 pub struct Arguments {
@@ -18,13 +21,133 @@ pub struct Arguments {
     pub assignments: Vec<String>,
 }
 
+/// For each parameter, the value that was given, or why it cannot be read.
+type Given = Vec<Option<Result<Value, String>>>;
+
+impl Graph {
+    /// Of these parameters' values, those that are marked `sensitive`.
+    pub fn sensitive<'a>(&'a self, values: &'a Object) -> impl Iterator<Item = Value> {
+        self.parameters
+            .iter()
+            .filter(|parameter| parameter.sensitive)
+            .filter_map(|parameter| values.get(&parameter.name).cloned())
+    }
+}
+
+/// Applies defaults, types and rules. An error has its parameter's index.
+pub fn settle(
+    declared: &[Parameter],
+    given: impl Iterator<Item = Option<Result<Value, String>>>,
+) -> Result<Object, Vec<(usize, String)>> {
+    let (mut values, mut problems) = (Object::new(), Vec::new());
+    for (index, (parameter, given)) in declared.iter().zip(given).enumerate() {
+        let is_hidden = parameter.sensitive && given.is_some();
+        match given.transpose().and_then(|given| parameter.accept(given)) {
+            Ok(value) => drop(values.insert(parameter.name.clone(), value)),
+            Err(cause) => problems.push((index, if is_hidden { HIDDEN_CAUSE.into() } else { cause })),
+        }
+    }
+    // A rule may compare parameters, so all must be there.
+    let with_rules = declared.iter().enumerate().filter(|(_, parameter)| !parameter.rules.is_empty());
+    for (index, parameter) in with_rules.filter(|_| values.len() == declared.len()) {
+        let (value, all) = (&values[index], Value::from(values.clone()));
+        for rule in parameter.rules.iter().filter(|_| !value.is_null()) {
+            let hide = |cause| {
+                if parameter.sensitive && rule.message.is_none() { HIDDEN_CAUSE.into() } else { cause }
+            };
+            problems.extend(rule.check(&parameter.name, value, &all).err().map(|cause| (index, hide(cause))));
+        }
+    }
+    if problems.is_empty() { Ok(values) } else { Err(problems) }
+}
+
 impl Loaded {
     /// Every parameter's value; null for an optional one that was not given.
     pub fn bind(&self, arguments: &Arguments) -> Result<Object, Diagnostics> {
+        let mut diagnostics = self.warnings.emptied();
+        let given = self.given(arguments, &mut diagnostics);
+        let values = self.settle(given, None, &mut diagnostics);
+        values.filter(|_| diagnostics.is_empty()).ok_or(diagnostics)
+    }
+
+    /// The same for runs that are reloaded: `arguments` win over the values that each had.
+    pub fn bind_again(
+        &self,
+        arguments: &Arguments,
+        earlier: impl Iterator<Item = Object>,
+    ) -> Result<Vec<Object>, Diagnostics> {
+        let mut diagnostics = self.warnings.emptied();
+        let shared = self.given(arguments, &mut diagnostics);
+        let rows = earlier.map(|row| {
+            let given = self.plan.root().parameters.iter().zip(&shared);
+            self.settle(
+                given
+                    .map(|(parameter, shared)| shared.clone().or(row.get(&parameter.name).cloned().map(Ok)))
+                    .collect(),
+                None,
+                &mut diagnostics,
+            )
+        });
+        rows.collect::<Option<_>>().filter(|_| diagnostics.is_empty()).ok_or(diagnostics)
+    }
+
+    /// The same for each row of a data file, whose values win over `arguments`.
+    pub fn bind_rows(&mut self, arguments: &Arguments, file: &Path) -> Result<Vec<Object>, Diagnostics> {
         let mut diagnostics = self.warnings.clone();
-        diagnostics.clear();
-        let declared = &self.plan.graph_around(ROOT).1.parameters;
-        let mut given: Vec<Option<Result<Value, String>>> = vec![None; declared.len()];
+        let (declared, shared) = (&self.plan.root().parameters, self.given(arguments, &mut diagnostics));
+        let types = declared.iter().map(|parameter| {
+            (
+                &*parameter.name,
+                Value::object([("type", parameter.types().into_iter().map(Value::from).collect())]),
+            )
+        });
+        let columns = Schema::unchecked(Value::object([(
+            "items",
+            Value::object([("properties", Value::object(types))]),
+        )]));
+        let rows = diagnostics
+            .keep(data::read_rows(file, columns.part()).map_err(Diagnostic::error))
+            .unwrap_or_default();
+        let (mut bound, mut unused) = (Vec::with_capacity(rows.len()), indexmap::IndexSet::new());
+        for (number, row) in (1..).zip(&rows) {
+            let origin = format!("row {number} of {}", file.display());
+            let Some(row) = row.as_object() else {
+                diagnostics.push(
+                    Diagnostic::error(format!("{origin} is {}", row.kind()))
+                        .help("each row is an object of parameters"),
+                );
+                break;
+            };
+            unused.extend(
+                row.keys().filter(|name| !declared.iter().any(|parameter| parameter.name == **name)).cloned(),
+            );
+            let given = declared
+                .iter()
+                .zip(&shared)
+                .map(|(parameter, shared)| row.get(&parameter.name).cloned().map(Ok).or(shared.clone()));
+            match self.settle(given.collect(), Some(&origin), &mut diagnostics) {
+                Some(values) => bound.push(values),
+                None if number - bound.len() >= 5 => break,
+                None => {}
+            }
+        }
+        for name in unused {
+            let diagnostic = Diagnostic::warning(format!(
+                "`{name}` in {} is no parameter, and is left out",
+                file.display()
+            ));
+            diagnostics.push(diagnostic.suggest(&name, declared.iter().map(|parameter| &*parameter.name)));
+        }
+        if diagnostics.has_errors() {
+            return Err(diagnostics);
+        }
+        self.warnings = diagnostics;
+        Ok(bound)
+    }
+
+    fn given(&self, arguments: &Arguments, diagnostics: &mut Diagnostics) -> Given {
+        let declared = &self.plan.root().parameters;
+        let mut given: Given = vec![None; declared.len()];
         let position = |name: &str, origin: &str| {
             declared.iter().position(|parameter| &*parameter.name == name).ok_or_else(|| {
                 let workflow = self.plan.name();
@@ -37,7 +160,6 @@ impl Loaded {
                     .or_help("declare it under the workflow's `parameters`, or leave it out")
             })
         };
-
         for file in &arguments.files {
             for (name, value) in diagnostics.keep(read_mapping(file)).unwrap_or_default() {
                 if let Some(index) = diagnostics.keep(position(&name, &file.display().to_string())) {
@@ -55,27 +177,33 @@ impl Loaded {
                 given[index] = Some(declared[index].parse(text));
             }
         }
+        given
+    }
 
-        let mut values = Object::new();
-        for ((parameter, given), &span) in declared.iter().zip(given).zip(&self.parameter_spans) {
-            let name = &parameter.name;
-            let was_given = given.is_some();
-            match given.transpose().and_then(|given| parameter.accept(given)) {
-                Ok(value) => drop(values.insert(name.clone(), value)),
-                Err(cause) => {
-                    let verb = if was_given { "correct it" } else { "pass it" };
-                    let about = parameter
-                        .description
-                        .iter()
-                        .map(|text| format!("\n{name}: {}", text.trim()))
-                        .collect::<String>();
-                    let help = format!("{verb}, as in `--param {name}={}`{about}", parameter.example());
-                    diagnostics
-                        .push(Diagnostic::error(format!("parameter `{name}`: {cause}")).at(span).help(help));
-                }
+    fn settle(&self, given: Given, row: Option<&str>, diagnostics: &mut Diagnostics) -> Option<Object> {
+        let declared = &self.plan.root().parameters;
+        let was_given: Vec<bool> = given.iter().map(Option::is_some).collect();
+        let report = |problems: Vec<(usize, String)>| {
+            for (index, cause) in problems {
+                let (parameter, name) = (&declared[index], &declared[index].name);
+                let about: String =
+                    parameter.description.iter().map(|text| format!("\n{name}: {}", text.trim())).collect();
+                let help = match (row, was_given[index]) {
+                    (Some(_), true) => "correct that row".to_owned(),
+                    (None, true) => {
+                        format!("correct it; a value looks like `--param {name}={}`", parameter.example())
+                    }
+                    (_, false) => format!("pass it, as in `--param {name}={}`", parameter.example()),
+                };
+                let message = format!(
+                    "{}parameter `{name}`: {cause}",
+                    row.map(|row| format!("{row}: ")).unwrap_or_default()
+                );
+                diagnostics
+                    .push(Diagnostic::error(message).at(self.parameter_spans[index]).help(help + &about));
             }
-        }
-        if diagnostics.is_empty() { Ok(values) } else { Err(diagnostics) }
+        };
+        settle(declared, given.into_iter()).map_err(report).ok()
     }
 }
 

@@ -5,12 +5,16 @@ use wf_proto::{
 };
 
 use crate::{
-    Context, Site,
-    plan::{Body, Map, Node},
+    Context, Expression, Site, parameters,
+    plan::{Body, Branch, Graph, Machine, Map, Node},
 };
 
+fn holds(condition: Option<&Expression>, context: &Context) -> Result<bool, TaskError> {
+    condition.map_or(Ok(true), |condition| condition.holds(&context.root()))
+}
+
 impl Node {
-    /// For [`Phase::Gate`], [`Phase::Open`] and [`Phase::Close`].
+    /// For every phase but `Check` and `Execute`.
     pub fn evaluate(&self, phase: &Phase, scope: Value, site: Site<'_>, packer: &mut Packer) -> Outcome {
         self.try_evaluate(phase, scope, site, packer).unwrap_or_else(Outcome::from)
     }
@@ -22,57 +26,165 @@ impl Node {
         site: Site<'_>,
         packer: &mut Packer,
     ) -> Result<Outcome, TaskError> {
-        if let (Phase::Close, Body::Map(_)) = (phase, &self.body) {
-            // Here the scope is the map's `result` and `errors`.
-            let mut given = scope.as_object().cloned().unwrap_or_default();
-            let result = given.swap_remove("result").unwrap_or_default();
-            return Ok(Outcome::Completed {
-                outputs: packer.pack_fields(&self.declared_outputs(&result, given)?)?,
-            });
+        if *phase == Phase::StandIn || (*phase == Phase::Close && self.graph().is_none()) {
+            return self.outputs_from(phase, &scope, packer).map(|outputs| Outcome::Completed { outputs });
         }
         let context = Context::new(self, phase, scope, site)?;
-        match (phase, &self.body, &self.when) {
-            (Phase::Gate, _, Some(when)) => {
-                Ok(match when.holds(&context.root()).map_err(|error| error.within("`when`"))? {
+        packer.sensitive.extend(context.sensitive(self));
+        match (phase, &self.body) {
+            (Phase::Conditions, _) => {
+                let each = self.conditions.iter().map(|(_, condition)| holds(Some(condition), &context));
+                each.collect::<Result<_, _>>()
+                    .map(Outcome::Conditions)
+                    .map_err(|error| error.within("`depends_on`"))
+            }
+            (Phase::Gate, _) => {
+                Ok(match holds(self.when.as_ref(), &context).map_err(|error| error.within("`when`"))? {
                     true => Outcome::Passed,
-                    false => Outcome::Skipped { reason: format!("`{}` is false", when.source()) },
+                    false => Outcome::Skipped {
+                        reason: format!("`{}` is false", self.when.as_ref().map_or("", Expression::source)),
+                    },
                 })
             }
-            (Phase::Open, Body::Map(map), _) => self.open_map(map, &context, packer).map(Outcome::Opened),
-            (Phase::Close, Body::Graph(_), _) => {
-                let mut outputs = Object::new();
-                for output in &self.outputs {
-                    let found =
-                        output.source.as_ref().map_or(Ok(None), |source| source.evaluate(&context.root()));
-                    outputs.insert(output.name.clone(), output.accept(found)?);
-                }
-                Ok(Outcome::Completed { outputs: packer.pack_fields(&outputs)? })
+            (Phase::Open, Body::Choice(branches)) => self.choose(branches, &context, packer),
+            (Phase::Open, _) => self.open(&context, packer).map(Outcome::Opened),
+            (Phase::Turn { state }, _) => self.turn(*state, &context, packer),
+            (Phase::Close, Body::Graph(graph)) => {
+                self.close_graph(graph, &context, packer).map(|outputs| Outcome::Completed { outputs })
             }
             _ => Err(ErrorCode::Internal.because(format!("a {} task has no phase {phase:?}", self.kind()))),
         }
     }
 
-    fn open_map(&self, map: &Map, context: &Context, packer: &mut Packer) -> Result<Opened, TaskError> {
-        let (list, source) = match (&map.over, context.inputs().first()) {
-            (Some(over), _) => (over.evaluate(&context.root())?.unwrap_or_default(), over.source()),
-            (None, first) => first.map(|(name, value)| (value.clone(), &**name)).unwrap_or_default(),
-        };
-        let Some(items) = list.as_list() else {
-            let hint = match &list {
-                Value::Text(_) => "; `parser: lines` or `parser: json` turns a command's output into one",
-                Value::Null => "; `default: []` or `?? []` stands in for a missing one",
-                _ => "",
+    fn choose(
+        &self,
+        branches: &[Branch],
+        context: &Context,
+        packer: &mut Packer,
+    ) -> Result<Outcome, TaskError> {
+        let mut chosen = branches.iter().position(|branch| branch.when.is_none());
+        for (index, branch) in branches.iter().enumerate().filter(|(_, branch)| branch.when.is_some()) {
+            if holds(branch.when.as_ref(), context)? {
+                chosen = Some(index);
+                break;
+            }
+        }
+        let targets = chosen.map(|index| branches[index].targets.clone()).unwrap_or_default();
+        let result = Value::object([
+            ("branch", chosen.into()),
+            ("targets", targets.iter().cloned().map(Value::from).collect()),
+        ]);
+        Ok(Outcome::Chose { outputs: self.pack_outputs(&result, packer)?, targets })
+    }
+
+    fn open(&self, context: &Context, packer: &mut Packer) -> Result<Opened, TaskError> {
+        let mut opened = Opened { label: self.label(context), ..Opened::default() };
+        if let Some(graph) = self.graph() {
+            let invalid = |(index, cause): (usize, String)| {
+                ErrorCode::InvalidInput
+                    .because(format!("parameter `{}`: {cause}", graph.parameters[index].name))
             };
-            return Err(ErrorCode::InvalidInput
-                .because(format!("a map goes over a list, but `{source}` is {}{hint}", list.kind())));
-        };
-        limits::MAP_ITEMS.check(items.len())?;
-        let mut pages = Vec::new();
-        for page in items.chunks(PAGE_ITEMS) {
-            let packed = page.iter().map(|item| packer.pack(item)).collect::<Result<_, _>>()?;
-            pages.push(packer.shrink(Packed::List(packed)));
+            // An absent input is null, and leaves its parameter to the default.
+            let given = graph.parameters.iter().map(|parameter| {
+                context.inputs().get(&parameter.name).filter(|value| parameter.required || !value.is_null())
+            });
+            let values = parameters::settle(&graph.parameters, given.map(|value| value.cloned().map(Ok)))
+                .map_err(|mut all| invalid(all.remove(0)))?;
+            packer.sensitive.extend(graph.sensitive(&values));
+            return Ok(Opened { inputs: packer.pack_fields(&values)?, ..opened });
+        }
+        if let Some(map) = self.map() {
+            let list = list_of(map, context)?;
+            for page in list.as_list().unwrap_or_default().chunks(PAGE_ITEMS) {
+                let packed = page.iter().map(|item| packer.pack(item)).collect::<Result<_, _>>()?;
+                opened.pages.push(packer.shrink(Packed::List(packed)));
+                opened.items += page.len();
+            }
+        }
+        if let Some(accumulator) = self.accumulator() {
+            let initial = accumulator
+                .initial
+                .required(&context.root())
+                .map_err(|error| error.within("the accumulator's `initial`"))?;
+            opened.accumulator = Some(packer.pack(&initial)?);
         }
         let shared = self.inputs.iter().zip(context.inputs().iter()).filter(|(input, _)| input.shared);
-        Ok(Opened { inputs: packer.pack_fields(shared.map(|(_, field)| field))?, pages, items: items.len() })
+        Ok(Opened { inputs: packer.pack_fields(shared.map(|(_, field)| field))?, ..opened })
     }
+
+    fn turn(&self, state: usize, context: &Context, packer: &mut Packer) -> Result<Outcome, TaskError> {
+        let mut context = context.clone();
+        let mut packed = None;
+        if let Some(accumulator) = self.accumulator().filter(|_| context.follows_success()) {
+            let within = |error: TaskError| error.within("the accumulator's `update`");
+            let missing =
+                || ErrorCode::InvalidInput.because(format!("`{}` has no value", accumulator.update.source()));
+            let value = accumulator
+                .update
+                .evaluate(&context.root())
+                .and_then(|value| value.ok_or_else(missing))
+                .map_err(within)?;
+            packed = Some(packer.pack(&value)?);
+            context.set("accumulator", Value::object([(&*accumulator.name, value.clone())]));
+            context.set(&accumulator.name, value);
+        }
+        let next = self.machine().map_or(Ok(Some(0)), |machine| next_state(machine, state, &context))?;
+        Ok(Outcome::Turned { next, accumulator: packed })
+    }
+
+    fn close_graph(
+        &self,
+        graph: &Graph,
+        context: &Context,
+        packer: &mut Packer,
+    ) -> Result<Packed, TaskError> {
+        let mut outputs = Object::new();
+        for output in &graph.outputs {
+            let found = output.source.as_ref().map_or(Ok(None), |source| source.evaluate(&context.root()));
+            outputs.insert(output.name.clone(), output.accept(found, packer)?);
+        }
+        if self.parent.is_some() {
+            self.pack_outputs(&outputs.into(), packer)
+        } else {
+            packer.pack_fields(&outputs)
+        }
+    }
+}
+
+fn list_of(map: &Map, context: &Context) -> Result<Value, TaskError> {
+    let (list, source) = match (&map.over, context.inputs().first()) {
+        (Some(over), _) => (over.evaluate(&context.root())?.unwrap_or_default(), over.source()),
+        (None, first) => first.map(|(name, value)| (value.clone(), &**name)).unwrap_or_default(),
+    };
+    let hint = match &list {
+        Value::List(items) => return limits::MAP_ITEMS.check(items.len()).map(|()| list),
+        Value::Text(_) => "; `parser: lines` or `parser: json` turns a command's output into one",
+        Value::Null => "; `default: []` or `?? []` stands in for a missing one",
+        _ => "",
+    };
+    Err(ErrorCode::InvalidInput
+        .because(format!("a map goes over a list, but `{source}` is {}{hint}", list.kind())))
+}
+
+fn next_state(machine: &Machine, state: usize, context: &Context) -> Result<Option<usize>, TaskError> {
+    if machine.is_loop {
+        let is_done = machine.until.is_some()
+            && holds(machine.until.as_ref(), context).map_err(|error| error.within("`until`"))?;
+        return Ok((!is_done).then_some(state));
+    }
+    let state = &machine.states[state];
+    for transition in &state.next {
+        if holds(transition.when.as_ref(), context)
+            .map_err(|error| error.within(format_args!("state `{}`", state.name)))?
+        {
+            return Ok(machine.states[transition.to].task.map(|_| transition.to));
+        }
+    }
+    let stuck = || {
+        ErrorCode::InvalidInput.because(format!(
+            "no transition out of the state `{}` is true; one with no `when` always is",
+            state.name
+        ))
+    };
+    if state.next.is_empty() { Ok(None) } else { Err(stuck()) }
 }

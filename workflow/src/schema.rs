@@ -38,6 +38,11 @@ impl Schema {
         Ok(schema)
     }
 
+    /// For a document that is only asked about its parts.
+    pub(crate) fn unchecked(document: Value) -> Self {
+        Self { document, validator: OnceLock::new() }
+    }
+
     pub fn document(&self) -> &Value {
         &self.document
     }
@@ -136,6 +141,10 @@ impl<'a> SchemaPart<'a> {
             _ if self.here.get("items").is_some() => vec!["array"],
             _ => Vec::new(),
         }
+    }
+
+    pub fn keyword(self, name: &str) -> Option<&'a Value> {
+        self.here.get(name)
     }
 
     pub fn items(self) -> Option<Self> {

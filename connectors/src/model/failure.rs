@@ -8,7 +8,7 @@ use std::{
 use reqwest::{StatusCode, Url, header::HeaderMap};
 use wf_proto::{ErrorCode, Model, TaskError, Value};
 
-use super::{base_url, key_variable};
+use super::base_url;
 
 /// Words in an error's type, code or message that mean that waiting will not help: the money is gone.
 const OUT_OF_CREDIT: [&str; 7] = [
@@ -65,7 +65,7 @@ pub fn classify(model: &Model, status: StatusCode, headers: &HeaderMap, body: &V
         _ => ErrorCode::InvalidInput,
     };
     let hint = match code {
-        ErrorCode::Authentication => format!(" (check {})", key_variable(model.provider)),
+        ErrorCode::Authentication => format!(" (check {})", model.provider.key_variable()),
         ErrorCode::NotFound => format!(" (check the model's id and {})", base_url(model.provider).0),
         _ if status.is_success() => " (this is not a model's reply)".to_owned(),
         _ => String::new(),

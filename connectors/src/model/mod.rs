@@ -46,13 +46,6 @@ pub enum Ending {
     Refused,
 }
 
-fn key_variable(provider: Provider) -> &'static str {
-    match provider {
-        Provider::Anthropic => "ANTHROPIC_API_KEY",
-        Provider::OpenAi => "OPENAI_API_KEY",
-    }
-}
-
 /// The variable that moves the API, and where it is otherwise.
 fn base_url(provider: Provider) -> (&'static str, &'static str) {
     match provider {
@@ -91,7 +84,7 @@ impl Models {
     }
 
     pub fn keys(&self) -> impl Iterator<Item = String> {
-        Provider::ALL.into_iter().filter_map(|provider| self.setting(key_variable(provider)))
+        Provider::ALL.into_iter().filter_map(|provider| self.setting(provider.key_variable()))
     }
 
     /// Whether the provider's settings are there. It calls nothing.
@@ -106,8 +99,8 @@ impl Models {
         let base = base.ok_or_else(|| {
             ErrorCode::InvalidInput.because(format!("{variable} is not a URL; it looks like {usual}"))
         })?;
-        let key = self.setting(key_variable(provider)).ok_or_else(|| {
-            let variable = key_variable(provider);
+        let key = self.setting(provider.key_variable()).ok_or_else(|| {
+            let variable = provider.key_variable();
             ErrorCode::Authentication.because(format!(
                 "{variable} is not set; set it where tasks run (to any text, if the server needs no key)"
             ))

@@ -3,14 +3,14 @@
 use std::{sync::LazyLock, time::Duration};
 
 use wf_proto::{
-    Delivery, ErrorCode, Packed, Phase, Report, SlotKind, TaskError, TaskStatus, Timestamp, Token,
+    Delivery, ErrorCode, Outcome, Phase, Report, SlotKind, TaskError, TaskStatus, Timestamp, Token,
     format_duration,
 };
-use wf_workflow::plan::{ErrorMatch, RetryPolicy, Step};
+use wf_workflow::plan::{ErrorMatch, OnError, RetryPolicy, Step};
 
 use super::{
     Dispatch, Effect, Run,
-    lifecycle::first_line,
+    failures::first_line,
     task::{Idle, TaskKey},
 };
 
@@ -50,7 +50,15 @@ impl Run {
     pub(super) fn begin_attempt(&mut self, key: TaskKey) {
         let record = &mut self.tasks[key].record;
         (record.attempts, record.pauses) = (record.attempts + 1, 0);
-        self.continue_attempt(key);
+        if self.node(key).step().is_some() { self.continue_attempt(key) } else { self.begin_inside(key) }
+    }
+
+    /// Of a task that holds others, only what has not completed runs again.
+    pub(super) fn retry(&mut self, key: TaskKey) {
+        if self.node(key).step().is_none() {
+            self.reopen_inside(key);
+        }
+        self.begin_attempt(key);
     }
 
     pub(super) fn continue_attempt(&mut self, key: TaskKey) {
@@ -62,6 +70,7 @@ impl Run {
     pub(super) fn enqueue(&mut self, key: TaskKey) {
         let kind = self.slot_kind(key);
         self.set_idle(key, Some(Idle::Queued));
+        self.tasks[key].wants_slot = true;
         if key == self.root { self.ready[kind].push_front(key) } else { self.ready[kind].push_back(key) }
     }
 
@@ -78,7 +87,7 @@ impl Run {
             && let Some(key) = self.ready[kind].pop_front()
         {
             // A task that was stopped while it queued is left in the queue.
-            if self.tasks.get(key).is_some_and(|task| !task.record.status.has_ended()) {
+            if self.tasks.get_mut(key).is_some_and(|task| std::mem::take(&mut task.wants_slot)) {
                 let token = Token::new(&self.tasks[key].path, self.random.u64(..));
                 self.tasks[key].record.token = Some(token.clone());
                 self.set_idle(key, None);
@@ -108,6 +117,7 @@ impl Run {
             key_seed: self.key_seed(key),
             scope: self.packer.fit_message(scope),
             checkpoint: task.record.checkpoint.clone(),
+            is_retry: task.record.attempts > task.record.earlier_attempts + 1,
             alone: task.record.losses >= LOSSES_BEFORE_ALONE,
         };
         let span = self.traced.then(|| self.spec.trace.task(&task.path, self.state.resumes));
@@ -135,7 +145,7 @@ impl Run {
         Some(token)
     }
 
-    pub(super) fn on_report(&mut self, Report { token, outcome, started_at, usage }: Report) {
+    pub(super) fn on_report(&mut self, Report { token, outcome, started_at, label, usage }: Report) {
         self.state.usage += usage;
         // A late report is normal: its task was cancelled, timed out or redone meanwhile.
         let Some(&(key, _)) = self.deliveries.get(&token) else { return };
@@ -144,8 +154,17 @@ impl Run {
         record.usage += usage;
         if record.status == TaskStatus::Ready {
             record.started_at.get_or_insert(started_at);
+            record.label = label;
         }
-        self.on_outcome(key, outcome);
+        self.on_delivery_ended(key, outcome);
+    }
+
+    fn on_delivery_ended(&mut self, key: TaskKey, outcome: Outcome) {
+        match outcome {
+            // The run's check has failed, so not even a hook may start.
+            Outcome::Failed { error, .. } if key == self.root => self.fail_attempt(key, error),
+            outcome => self.on_outcome(key, outcome),
+        }
     }
 
     pub(super) fn on_loss(&mut self, token: &Token, counts: bool) {
@@ -159,34 +178,40 @@ impl Run {
                 "{} workers were lost while they ran this task, the last with nothing else running",
                 record.losses
             );
-            return self.on_outcome(key, ErrorCode::Crashed.because(message).into());
+            return self.on_delivery_ended(key, ErrorCode::Crashed.because(message).into());
         }
         self.save(key);
         self.enqueue(key);
     }
 
-    pub(super) fn on_failed_attempt(&mut self, key: TaskKey, error: TaskError, checkpoint: Option<Packed>) {
+    /// Sets the timer for another attempt, if the task's policy gives it one.
+    pub(super) fn retries_later(&mut self, key: TaskKey, error: &TaskError) -> bool {
         let chance = self.random.f64();
         let (node, record) = (self.node(key), &self.tasks[key].record);
-        let policy =
-            node.retry.as_ref().or(matches!(node.step(), Some(Step::Prompt(_))).then_some(&MODEL_RETRIES));
+        let prompt = if let Some(Step::Prompt(prompt)) = node.step() { Some(prompt) } else { None };
+        let policy = node.retry.as_ref().or(prompt.map(|_| &*MODEL_RETRIES));
+        let Some(policy) = policy.filter(|_| record.status != TaskStatus::Pending) else { return false };
         let failures = record.attempts - record.earlier_attempts;
-        let retries = |policy: &&RetryPolicy| failures < policy.max_attempts && policy.retries(&error);
-        let Some(policy) = policy.filter(retries).filter(|_| error.code != ErrorCode::Quota) else {
-            return self.fail(key, error);
-        };
+        let is_unrepairable =
+            error.code == ErrorCode::Validation && prompt.is_some_and(|prompt| !prompt.repairs);
+        // A modification gets one try even where a plain repeat would be pointless.
+        let modifies = matches!(node.on_error, OnError::Modify(_)) && failures == 1 && !policy.aborts(error);
+        if !modifies && (failures >= policy.max_attempts || !policy.retries(error) || is_unrepairable) {
+            return false;
+        }
         // Waiting does not improve a reply, so an unfit one goes straight back unless the task says otherwise.
         let at_once = node.retry.is_none() && error.code == ErrorCode::Validation;
         let delay = if at_once { Duration::ZERO } else { policy.delay(failures, chance) };
-        let (most, cause) = (policy.max_attempts, first_line(&error.message));
+        let (most, cause) = (policy.max_attempts.max(failures + 1), first_line(&error.message));
         let reason = format!(
             "attempt {failures} of {most} failed ({cause}); the next follows after {}",
             format_duration(delay)
         );
+        self.leave_attempt(key);
         let record = &mut self.tasks[key].record;
-        record.error = Some(error);
-        record.checkpoint = checkpoint.or(record.checkpoint.take());
+        (record.error, record.outputs) = (Some(error.clone()), None);
         self.sleep(key, TaskStatus::Retrying, self.now + delay, reason);
+        true
     }
 
     pub(super) fn suspend(&mut self, key: TaskKey, until: Option<Timestamp>, cause: &TaskError) {

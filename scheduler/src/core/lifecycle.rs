@@ -1,24 +1,12 @@
-//! The way of every task: created, considered, gated, started, ended, settled.
+//! The way of every task to its start: created, considered, gated, opened. `ending` has the rest.
 
-use wf_proto::{
-    ErrorCode, NodeId, Outcome, Packed, Phase, Progress, RunStatus, TaskError, TaskStatus, Timestamp, codec,
-    trace::{Span, SpanKind},
-};
-use wf_workflow::plan::{Body, Node, OnError};
+use wf_proto::{ErrorCode, NodeId, Outcome, Packed, Phase, TaskError, TaskStatus, Timestamp, codec};
+use wf_workflow::plan::{Body, Node};
 
 use super::{
     Effect, Job, JobId, Move, Run, Work,
     task::{Idle, Inner, Task, TaskKey},
 };
-
-pub(super) fn count_ended(progress: &mut Progress, status: TaskStatus) {
-    match status {
-        TaskStatus::Completed => progress.completed += 1,
-        TaskStatus::Failed => progress.failed += 1,
-        _ if status.has_ended() => progress.not_run += 1,
-        _ => {}
-    }
-}
 
 impl Run {
     pub(super) fn node(&self, key: TaskKey) -> &Node {
@@ -39,62 +27,72 @@ impl Run {
     ) -> TaskKey {
         let record = self.stored.remove(&path).unwrap_or_default();
         self.state.progress.remaining += usize::from(parent.is_some() && !record.status.has_ended());
-        let unmet = self.plan.nodes[node].needs.len();
-        self.tasks.insert(Task {
-            node,
-            path,
-            parent,
-            index,
-            record,
-            unmet,
-            job: None,
-            idle: None,
-            inner: Inner::None,
-        })
+        let is_retained = parent.is_some_and(|parent| self.retains_inside(parent));
+        self.tasks.insert(Task { node, path, parent, index, record, is_retained, ..Task::default() })
     }
 
     /// Carries on from the record of a task that was just created.
     pub(super) fn take_up(&mut self, key: TaskKey) {
-        let Task { record, unmet, .. } = &self.tasks[key];
-        let (status, unmet, is_delivered) = (record.status, *unmet, record.token.is_some());
+        let record = &self.tasks[key].record;
+        let (status, is_delivered, fell_back) = (record.status, record.token.is_some(), record.fell_back);
         if status.has_ended() {
             return self.agenda.push_back(Move::Settle(key));
         }
         self.set_timer(key, record.wake_at);
         self.adopt_delivery(key);
+        self.tasks[key].preceded_by = self.preceded_by(key);
         match status {
+            TaskStatus::Running if fell_back => self.enter_fallback(key),
             TaskStatus::Running => self.open(key),
             _ if is_delivered => {}
-            TaskStatus::Pending if unmet == 0 => self.agenda.push_back(Move::Consider(key)),
+            TaskStatus::Pending => self.agenda.push_back(Move::Consider(key)),
             TaskStatus::Ready => self.enqueue(key),
-            TaskStatus::Waiting | TaskStatus::Retrying => self.set_idle(key, Some(Idle::Asleep)),
-            _ => {}
+            _ => self.set_idle(key, Some(Idle::Asleep)),
         }
     }
 
+    /// Starts or skips the task, if it waits for nothing more.
     pub(super) fn consider(&mut self, key: TaskKey) {
-        let record = &self.tasks[key].record;
-        if record.status != TaskStatus::Pending || record.token.is_some() {
+        let task = &self.tasks[key];
+        if task.unmet > 0 || task.record.has_begun() || task.job.is_some() || task.wants_slot {
             return;
         }
-        match self.blocked_by(key) {
-            Some((status, reason)) => self.end_unrun(key, status, reason),
-            None if self.node(key).when.is_some() => self.request(key, Phase::Gate),
-            None => self.start(key),
+        if self.is_mirror(key) {
+            return self.end_mirror(key);
         }
+        if let Some((status, reason)) = self.blocked_by(key, self.needs(key)) {
+            return self.end_unrun(key, status, reason);
+        }
+        if !self.node(key).conditions.is_empty() {
+            match &task.conditional_needs {
+                None => return self.request(key, Phase::Conditions),
+                Some(edges) if !self.have_settled(key, edges) => return,
+                Some(edges) => {
+                    if let Some((status, reason)) = self.blocked_by(key, edges) {
+                        return self.end_unrun(key, status, reason);
+                    }
+                }
+            }
+        }
+        if self.node(key).when.is_some() { self.request(key, Phase::Gate) } else { self.start(key) }
     }
 
     fn start(&mut self, key: TaskKey) {
-        let (is_step, timeout) = (self.node(key).step().is_some(), self.node(key).timeout);
-        self.tasks[key].record.span_start = self.traced.then_some(self.now);
-        if is_step {
-            return self.begin_attempt(key);
+        if self.stands_as_kept(key) {
+            return;
         }
+        self.tasks[key].record.span_start = self.traced.then_some(self.now);
+        self.begin_attempt(key);
+    }
+
+    /// For a task that holds others.
+    pub(super) fn begin_inside(&mut self, key: TaskKey) {
         self.transition(key, TaskStatus::Running);
+        self.set_idle(key, None);
         let record = &mut self.tasks[key].record;
-        record.attempts += 1;
+        (record.error, record.outputs, record.reason) = (None, None, None);
         record.started_at.get_or_insert(self.now);
-        self.set_timer(key, timeout.map(|timeout| self.now + timeout));
+        self.set_timer(key, self.node(key).timeout.map(|timeout| self.now + timeout));
         self.save(key);
         self.open(key);
     }
@@ -113,9 +111,22 @@ impl Run {
             };
         }
         match self.node(key).body {
+            _ if self.node(key).is_sequence() => self.enter_sequence(key),
             Body::Graph(_) => self.enter_graph(key),
             Body::Map(_) => self.enter_map(key),
-            Body::Step(_) => {}
+            Body::Join(_) => self.enter_join(key),
+            Body::Step(_) | Body::Machine(_) | Body::Choice(_) => {}
+        }
+    }
+
+    pub(super) fn advance(&mut self, key: TaskKey) {
+        match self.tasks[key].inner {
+            _ if self.tasks[key].job.is_some() => {}
+            Inner::Graph(_) => self.advance_graph(key),
+            Inner::Map(_) => self.advance_map(key),
+            Inner::Sequence(_) => self.advance_sequence(key),
+            Inner::Join(_) => self.advance_join(key),
+            Inner::None | Inner::Fallback(_) => {}
         }
     }
 
@@ -154,8 +165,14 @@ impl Run {
     }
 
     pub(super) fn on_outcome(&mut self, key: TaskKey, outcome: Outcome) {
-        let status = self.tasks[key].record.status;
-        match (status, outcome) {
+        let task = &mut self.tasks[key];
+        match (task.record.status, outcome) {
+            (TaskStatus::Pending, Outcome::Conditions(count)) => {
+                let edges = self.plan.nodes[task.node].conditions.iter().zip(count);
+                task.conditional_needs =
+                    Some(edges.filter_map(|((edge, _), counts)| counts.then_some(*edge)).collect());
+                self.consider(key);
+            }
             (TaskStatus::Pending, Outcome::Passed) => self.start(key),
             (TaskStatus::Pending, Outcome::Skipped { reason }) => {
                 self.end_unrun(key, TaskStatus::Skipped, reason)
@@ -164,120 +181,34 @@ impl Run {
                 self.state.checked = true;
                 self.save(key);
             }
-            (TaskStatus::Running, Outcome::Opened(opened)) => {
-                self.tasks[key].record.opened = Some(Box::new(opened));
+            (TaskStatus::Running, Outcome::Opened(mut opened)) => {
+                (task.record.label, task.record.opened) = (opened.label.take(), Some(Box::new(opened)));
                 self.save(key);
                 self.open(key);
+            }
+            (TaskStatus::Running, Outcome::Chose { targets, outputs }) => {
+                task.record.chosen = targets;
+                self.complete(key, outputs);
+            }
+            (TaskStatus::Running, Outcome::Turned { next, accumulator }) => {
+                self.on_turn(key, next, accumulator)
+            }
+            (TaskStatus::Running, Outcome::Completed { outputs })
+                if matches!(task.inner, Inner::Graph(_)) =>
+            {
+                self.on_graph_outputs(key, outputs)
             }
             (TaskStatus::Ready | TaskStatus::Running, Outcome::Completed { outputs }) => {
                 self.complete(key, outputs)
             }
-            (TaskStatus::Ready, Outcome::Failed { error, checkpoint }) => {
-                self.on_failed_attempt(key, error, checkpoint)
-            }
             (TaskStatus::Ready, Outcome::Suspended { until, cause }) => self.suspend(key, until, &cause),
-            (_, Outcome::Failed { error, .. }) => self.fail(key, error),
-            (_, other) => {
+            (_, Outcome::Failed { error, checkpoint }) => {
+                task.record.checkpoint = checkpoint.or(task.record.checkpoint.take());
+                self.fail(key, error);
+            }
+            (status, other) => {
                 self.fail(key, ErrorCode::Internal.because(format!("a {status} task cannot take {other:?}")))
             }
-        }
-    }
-
-    pub(super) fn complete(&mut self, key: TaskKey, mut outputs: Packed) {
-        if let Inner::Map(map) = &mut self.tasks[key].inner {
-            outputs = map.with_own_outputs(outputs);
-        }
-        let record = &mut self.tasks[key].record;
-        (record.outputs, record.error, record.reason) = (Some(outputs), None, None);
-        self.end(key, TaskStatus::Completed);
-    }
-
-    /// Fails the task for good, and stops whatever still runs inside it.
-    pub(super) fn fail(&mut self, key: TaskKey, error: TaskError) {
-        let reason = match &self.tasks[key].path[..] {
-            "" => format!("the run failed: {}", first_line(&error.message)),
-            path => format!("`{path}` failed: {}", first_line(&error.message)),
-        };
-        self.stop_inside(key, TaskStatus::Aborted, &reason);
-        let handled = self.node(key).on_error == OnError::Continue && error.code != ErrorCode::Quota;
-        let record = &mut self.tasks[key].record;
-        (record.error, record.handled, record.reason) = (Some(error), handled, None);
-        self.end(key, TaskStatus::Failed);
-    }
-
-    pub(super) fn cancel(&mut self) {
-        let reason = "the run was cancelled";
-        self.stop_inside(self.root, TaskStatus::Cancelled, reason);
-        self.end_unrun(self.root, TaskStatus::Cancelled, reason.into());
-    }
-
-    fn stop_inside(&mut self, key: TaskKey, status: TaskStatus, reason: &str) {
-        for child in self.tasks[key].inner.children() {
-            if !self.tasks[child].record.status.has_ended() {
-                self.stop_inside(child, status, reason);
-                self.end_unrun(child, status, reason.into());
-            }
-        }
-    }
-
-    fn end_unrun(&mut self, key: TaskKey, status: TaskStatus, reason: String) {
-        self.tasks[key].record.reason = Some(reason);
-        self.end(key, status);
-    }
-
-    fn end(&mut self, key: TaskKey, status: TaskStatus) {
-        if let Some(token) = self.withdraw_delivery(key) {
-            self.effects.push(Effect::Revoke(token));
-        }
-        self.set_timer(key, None);
-        self.set_idle(key, None);
-        let inner = std::mem::take(&mut self.tasks[key].inner);
-        inner.children().into_iter().for_each(|child| drop(self.tasks.remove(child)));
-        if let Inner::Map(map) = inner {
-            self.state.progress.remaining -= map.unexpanded;
-            self.maps.remove(&key);
-        }
-
-        self.transition(key, status);
-        let task = &mut self.tasks[key];
-        (task.job, task.record.item, task.record.checkpoint) = (None, None, None);
-        task.record.ended_at = Some(self.now);
-        if let Some(start) = task.record.span_start.take() {
-            self.record_span(key, start);
-        }
-        if key == self.root {
-            self.end_run();
-        } else {
-            self.state.progress.remaining -= 1;
-            count_ended(&mut self.state.progress, status);
-            self.agenda.push_back(Move::Settle(key));
-        }
-        self.save(key);
-    }
-
-    fn end_run(&mut self) {
-        let record = &mut self.tasks[self.root].record;
-        self.state.status = match record.status {
-            TaskStatus::Completed => RunStatus::Completed,
-            TaskStatus::Cancelled => RunStatus::Cancelled,
-            _ => RunStatus::Failed,
-        };
-        (self.state.outputs, self.state.error) = (record.outputs.take(), record.error.take());
-        self.state.ended_at = Some(self.now);
-    }
-
-    pub(super) fn settle(&mut self, key: TaskKey) {
-        let Task { record, path, parent: Some(parent), .. } = &self.tasks[key] else { return };
-        if let Some(error) = record.error.as_ref().filter(|error| error.code == ErrorCode::Quota) {
-            let error = ErrorCode::Quota
-                .because(format!("`{path}`: {error}"))
-                .with(TaskError::FAILED_TASKS, vec![path.as_str().into()]);
-            self.halt.get_or_insert(error);
-        }
-        match self.tasks[*parent].inner {
-            Inner::Graph(_) => self.on_task_ended(*parent, key),
-            Inner::Map(_) => self.on_item_ended(*parent, key),
-            Inner::None => {}
         }
     }
 
@@ -303,52 +234,11 @@ impl Run {
         while let Some(&(_, key)) = self.timers.first().filter(|(at, _)| *at <= self.now) {
             self.set_timer(key, None);
             match self.tasks[key].record.status {
-                TaskStatus::Retrying => self.begin_attempt(key),
+                TaskStatus::Retrying => self.retry(key),
                 TaskStatus::Waiting => self.continue_attempt(key),
                 _ => self.fail(key, TaskError::timeout(self.node(key).timeout.unwrap_or_default())),
             }
+            self.work_through_agenda();
         }
     }
-
-    fn record_span(&mut self, key: TaskKey, start: Timestamp) {
-        let Task { path, record, parent, .. } = &self.tasks[key];
-        let span_of = |path: &str| self.spec.trace.task(path, self.state.resumes);
-        let mut attributes =
-            vec![("wf.run.id", self.id.as_str().into()), ("wf.status", record.status.name().into())];
-        let name = if key == self.root {
-            attributes.extend([
-                ("wf.workflow", self.spec.workflow.as_str().into()),
-                ("wf.run.resumes", self.state.resumes.into()),
-            ]);
-            format!("run {}", self.spec.workflow)
-        } else {
-            let kind = self.node(key).kind();
-            attributes.extend([
-                ("wf.task", path.as_str().into()),
-                ("wf.task.type", kind.into()),
-                ("wf.task.attempts", record.attempts.into()),
-            ]);
-            format!("task {path}")
-        };
-        self.effects.push(Effect::Span(Span {
-            id: span_of(path),
-            parent: parent
-                .map_or(self.spec.trace.root, |parent| Some(span_of(&self.tasks[parent].path).span)),
-            name,
-            kind: SpanKind::Internal,
-            start: if key == self.root && self.state.resumes == 0 { self.spec.created_at } else { start },
-            end: self.now,
-            attributes,
-            error: record
-                .error
-                .as_ref()
-                .filter(|_| record.status == TaskStatus::Failed)
-                .map(|error| error.code.name()),
-        }));
-    }
-}
-
-pub(super) fn first_line(text: &str) -> &str {
-    let line = text.lines().next().unwrap_or_default();
-    &line[..line.floor_char_boundary(200)]
 }

@@ -3,12 +3,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use wf_proto::{Opened, PAGE_ITEMS, Packed, Packer, Phase, TaskRecord, TaskStatus, Value};
-use wf_workflow::plan::Node;
+use wf_proto::{PAGE_ITEMS, Packed, Packer, TaskRecord, TaskStatus};
+use wf_workflow::plan::{Node, item_indexes, item_path};
 
 use super::{
-    Move, Run, Work,
+    Move, Run,
     failures::Failures,
+    items::listed_error,
     task::{Idle, Inner, TaskKey},
 };
 
@@ -27,7 +28,7 @@ const MOST_ASLEEP: usize = 256;
 
 #[derive(Default)]
 pub struct MapRun {
-    pub total: usize,
+    total: usize,
     pub ended: usize,
     pub unexpanded: usize,
     pub live: BTreeSet<TaskKey>,
@@ -35,8 +36,6 @@ pub struct MapRun {
     cursor: usize,
     /// Items that were taken up from their records, and that the cursor passes over.
     restored: Vec<bool>,
-    /// The page that the cursor is in, with its number.
-    page: Option<(usize, Vec<Packed>)>,
     queued: usize,
     asleep: usize,
     succeeded: usize,
@@ -46,8 +45,6 @@ pub struct MapRun {
     /// Pages of values, with the number still missing.
     filling: BTreeMap<usize, (Vec<Packed>, usize)>,
     sealed: BTreeMap<usize, Packed>,
-    /// `result` and `errors`, once all items have ended.
-    own_outputs: Option<Packed>,
 }
 
 impl MapRun {
@@ -61,10 +58,7 @@ impl MapRun {
             (TaskStatus::Completed, _) => self.succeeded += 1,
             (TaskStatus::Failed, Some(error)) if record.handled => {
                 self.tolerated.add(path, record);
-                self.errors.insert(
-                    index,
-                    Packed::inline(&Value::object([("index", index.into()), ("error", error.to_value())])),
-                );
+                self.errors.insert(index, listed_error(index, error));
             }
             (TaskStatus::Failed, _) => self.failures.add(path, record),
             _ => {}
@@ -73,54 +67,46 @@ impl MapRun {
         let size = PAGE_ITEMS.min(self.total - number * PAGE_ITEMS);
         let (values, missing) =
             self.filling.entry(number).or_insert_with(|| (vec![Packed::default(); size], size));
-        values[index % PAGE_ITEMS] =
-            record.outputs.as_ref().map(|outputs| body.value_of(outputs)).unwrap_or_default();
+        values[index % PAGE_ITEMS] = body.value_of(record);
         *missing -= 1;
         if *missing == 0 {
             self.sealed.insert(number, packer.shrink(Packed::List(std::mem::take(values))));
             self.filling.remove(&number);
         }
     }
-
-    /// Adds `result` and `errors` to the declared outputs, which win.
-    pub fn with_own_outputs(&mut self, declared: Packed) -> Packed {
-        let (Some(Packed::Object(mut outputs)), Packed::Object(declared)) =
-            (self.own_outputs.take(), declared)
-        else {
-            return Packed::Object(Vec::new());
-        };
-        outputs.retain(|(name, _)| !declared.iter().any(|(other, _)| other == name));
-        outputs.extend(declared);
-        Packed::Object(outputs)
-    }
 }
 
 impl Run {
     pub(super) fn enter_map(&mut self, key: TaskKey) {
         let plan = self.plan.clone();
-        let task = &self.tasks[key];
+        let (task, retains) = (&self.tasks[key], self.retains_inside(key));
         let (Some(spec), Some(opened)) = (plan.nodes[task.node].map(), &task.record.opened) else { return };
         let mut map = MapRun { total: opened.items, unexpanded: opened.items, ..MapRun::default() };
 
         // Items that had begun carry on at once: their results may already be in the inbox.
-        let prefix = format!("{}[", task.path);
-        let inside = self.stored.range(prefix.clone()..).take_while(|(path, _)| path.starts_with(&prefix));
-        let begun =
-            inside.filter(|(_, record)| record.status != TaskStatus::Pending || record.token.is_some());
-        let mut indexes: Vec<usize> =
-            begun.filter_map(|(path, _)| path[prefix.len()..].strip_suffix(']')?.parse().ok()).collect();
+        let own_path = task.path.clone();
+        let mut indexes = item_indexes(&self.stored, &own_path, TaskRecord::has_begun);
         indexes.retain(|index| *index < map.total);
-        indexes.sort_unstable();
         map.restored = vec![false; indexes.last().map_or(0, |last| last + 1)];
         map.unexpanded -= indexes.len();
         for index in indexes {
             map.restored[index] = true;
-            let path = format!("{prefix}{index}]");
-            if !self.stored[&path].status.has_ended() {
+            let path = item_path(&own_path, index);
+            if self.stored[&path].status.has_ended() {
+                map.record(index, &path, &self.stored[&path], &plan.nodes[spec.task], &mut self.packer);
+                if !retains {
+                    self.stored.remove(&path);
+                }
+            } else {
                 map.live.insert(self.create(spec.task, path, Some(key), index));
-            } else if let Some(record) = self.stored.remove(&path) {
-                map.record(index, &path, &record, &plan.nodes[spec.task], &mut self.packer);
             }
+        }
+        if map.succeeded == 0 {
+            // The items that it gave up over come last, or it might never get past them.
+            let failed_before =
+                |record: &TaskRecord| !record.has_begun() && record.attempts > 0 && record.kept.is_none();
+            map.cursor =
+                item_indexes(&self.stored, &own_path, failed_before).last().map_or(0, |last| last + 1);
         }
 
         let live = map.live.clone();
@@ -128,33 +114,20 @@ impl Run {
         self.tasks[key].inner = Inner::Map(Box::new(map));
         self.maps.insert(key);
         live.into_iter().for_each(|item| self.take_up(item));
-        self.agenda.push_back(Move::Expand(key));
-    }
-
-    pub(super) fn on_page(&mut self, key: TaskKey, items: Vec<Packed>) {
-        if let Inner::Map(map) = &mut self.tasks[key].inner {
-            map.page = Some((map.cursor / PAGE_ITEMS, items));
-            self.agenda.push_back(Move::Expand(key));
-        }
+        self.agenda.push_back(Move::Advance(key));
     }
 
     pub(super) fn on_item_ended(&mut self, key: TaskKey, item: TaskKey) {
-        let Some(ended) = self.tasks.remove(item) else { return };
-        if let Inner::Map(map) = &mut self.tasks[key].inner {
-            map.live.remove(&item);
-            map.record(
-                ended.index,
-                &ended.path,
-                &ended.record,
-                &self.plan.nodes[ended.node],
-                &mut self.packer,
-            );
-            self.expand(key);
-        }
+        let Some([task, ended]) = self.tasks.get_disjoint_mut([key, item]) else { return };
+        let Inner::Map(map) = &mut task.inner else { return };
+        map.live.remove(&item);
+        map.record(ended.index, &ended.path, &ended.record, &self.plan.nodes[ended.node], &mut self.packer);
+        self.release(item);
+        self.advance(key);
     }
 
     /// Ends the map if it is over, or else starts one more item if there is room.
-    pub(super) fn expand(&mut self, key: TaskKey) {
+    pub(super) fn advance_map(&mut self, key: TaskKey) {
         let task = &mut self.tasks[key];
         let (Inner::Map(map), Some(spec)) = (&mut task.inner, self.plan.nodes[task.node].map()) else {
             return;
@@ -163,7 +136,7 @@ impl Run {
             let error = map.failures.to_error("");
             return self.fail(key, error);
         }
-        if task.job.is_some() || self.halt.is_some() {
+        if self.halt.is_some() {
             return;
         }
         if map.gave_up() || map.unexpanded == 0 {
@@ -184,31 +157,20 @@ impl Run {
             return;
         }
 
-        while map.restored.get(map.cursor) == Some(&true) {
-            map.cursor += 1;
+        while map.cursor >= map.total || map.restored.get(map.cursor) == Some(&true) {
+            map.cursor = if map.cursor >= map.total { 0 } else { map.cursor + 1 };
         }
-        let (index, number) = (map.cursor, map.cursor / PAGE_ITEMS);
-        let item = match (&mut map.page, task.record.opened.as_deref()) {
-            (Some((loaded, items)), _) if *loaded == number => {
-                items.get_mut(index % PAGE_ITEMS).map(std::mem::take)
-            }
-            (_, Some(Opened { pages, .. })) => match pages.get(number).cloned() {
-                Some(Packed::Blob(hash)) => return self.start_job(key, Work::LoadPage(hash)),
-                Some(Packed::List(items)) => return self.on_page(key, items),
-                _ => None,
-            },
-            _ => None,
-        };
-        (map.cursor, map.unexpanded) = (index + 1, map.unexpanded - 1);
-        let (body, path) = (spec.task, format!("{}[{index}]", task.path));
+        let (index, body, path) = (map.cursor, spec.task, item_path(&task.path, map.cursor));
+        let Some(item) = self.take_item(key, index) else { return };
         self.state.progress.remaining -= 1;
         let child = self.create(body, path, Some(key), index);
-        self.tasks[child].record.item = item;
+        self.tasks[child].record.item = Some(item);
         if let Inner::Map(map) = &mut self.tasks[key].inner {
+            (map.cursor, map.unexpanded) = (index + 1, map.unexpanded - 1);
             map.live.insert(child);
         }
         self.consider(child);
-        self.agenda.push_back(Move::Expand(key));
+        self.agenda.push_back(Move::Advance(key));
     }
 
     fn close_map(&mut self, key: TaskKey) {
@@ -227,13 +189,7 @@ impl Run {
             self.packer.shrink(Packed::Pages(std::mem::take(&mut map.sealed).into_values().collect()));
         let errors =
             self.packer.shrink(Packed::List(std::mem::take(&mut map.errors).into_values().collect()));
-        let own_outputs = Packed::object([("result", result), ("errors", errors)]);
-        map.own_outputs = Some(own_outputs.clone());
-        if self.node(key).outputs.is_empty() {
-            self.complete(key, Packed::Object(Vec::new()));
-        } else {
-            self.request_with(key, Phase::Close, own_outputs);
-        }
+        self.close(key, vec![("result", result), ("errors", errors)]);
     }
 
     /// Tells the maps around the task.
@@ -247,7 +203,7 @@ impl Run {
                 map.queued = map.queued + is(idle, Idle::Queued) - is(before, Idle::Queued);
                 map.asleep = map.asleep + is(idle, Idle::Asleep) - is(before, Idle::Asleep);
                 if before.is_some() && map.unexpanded > 0 {
-                    self.agenda.push_back(Move::Expand(key));
+                    self.agenda.push_back(Move::Advance(key));
                 }
             }
             outer = task.parent;

@@ -7,12 +7,20 @@
 //! creates takes up its stored record, if it has one. Start reading at `lifecycle`.
 
 mod attempts;
+mod basis;
+mod edges;
+mod ending;
 mod failures;
+mod fallback;
 mod graph;
+mod items;
+mod join;
 mod lifecycle;
 mod map;
 mod resume;
 mod scope;
+mod sequence;
+mod spans;
 mod task;
 
 use std::{
@@ -30,7 +38,7 @@ use wf_proto::{
 use wf_workflow::{Plan, plan::ROOT};
 
 pub use self::resume::reopen;
-use self::task::{Inner, Task, TaskKey};
+use self::task::{Task, TaskKey};
 
 const MOST_SHOWN: usize = 4;
 
@@ -100,8 +108,8 @@ enum Move {
     Consider(TaskKey),
     /// The task has ended, and its parent has yet to hear of it.
     Settle(TaskKey),
-    /// The map may have room for more items.
-    Expand(TaskKey),
+    /// The task may have more to start inside it, or be over.
+    Advance(TaskKey),
 }
 
 pub struct Run {
@@ -134,7 +142,7 @@ impl Run {
         let Stored { id, spec, mut state, records } = stored;
         state.progress = Progress::default();
         let declared = records.iter().filter(|(path, _)| !path.is_empty());
-        declared.for_each(|(_, record)| lifecycle::count_ended(&mut state.progress, record.status));
+        declared.for_each(|(_, record)| state.progress.count(record.status, 1));
         let mut run = Self {
             id,
             spec,
@@ -181,11 +189,11 @@ impl Run {
         loop {
             match self.agenda.pop_front() {
                 // The task went when what held it ended.
-                Some(Move::Consider(key) | Move::Settle(key) | Move::Expand(key))
+                Some(Move::Consider(key) | Move::Settle(key) | Move::Advance(key))
                     if !self.tasks.contains_key(key) => {}
                 Some(Move::Consider(key)) => self.consider(key),
                 Some(Move::Settle(key)) => self.settle(key),
-                Some(Move::Expand(key)) => self.expand(key),
+                Some(Move::Advance(key)) => self.advance(key),
                 None => match self.halt.take_if(|_| self.deliveries.is_empty()) {
                     Some(error) if !self.state.status.has_ended() => self.fail(self.root, error),
                     _ => return,
@@ -224,11 +232,12 @@ impl Run {
     }
 
     pub fn state(&self) -> RunState {
-        let maps = self.maps.iter().map(|&key| &self.tasks[key]).filter_map(|task| match &task.inner {
-            Inner::Map(map) => {
-                Some(MapProgress { task: task.path.clone(), ended: map.ended, total: map.total })
-            }
-            _ => None,
+        let maps = self.maps.iter().map(|&key| &self.tasks[key]).filter_map(|task| {
+            Some(MapProgress {
+                task: task.path.clone(),
+                ended: task.inner.items().0,
+                total: task.record.opened.as_ref()?.items,
+            })
         });
         let delayed = self.timers.iter().take(MOST_SHOWN).map(|&(_, key)| &self.tasks[key]);
         let mut state = self.state.clone();

@@ -1,28 +1,30 @@
 //! Gathers the values that a phase reads, without unpacking any.
 
-use wf_proto::{Packed, Phase, TaskStatus, Value};
-use wf_workflow::plan::{Local, Name, TaskRead};
+use wf_proto::{Packed, Phase, TaskRecord, TaskStatus, Value};
+use wf_workflow::plan::{Local, Name, Reads, TaskRead};
 
 use super::{
     Run,
-    task::{Inner, Task, TaskKey},
+    task::{Task, TaskKey},
 };
 
 impl Run {
     pub(super) fn scope(&self, key: TaskKey, phase: &Phase) -> Packed {
-        let reads = self.node(key).reads_of(phase);
         // A workflow's outputs read its own tasks; all else reads those of the workflow around it.
-        let mut outer = self.lineage(key).skip(usize::from(*phase != Phase::Close));
-        let graph = outer
-            .find(|(_, task)| matches!(task.inner, Inner::Graph(_)))
-            .map_or(self.root, |(graph, _)| graph);
-        let mut scope: Vec<(Name, Packed)> = Vec::new();
+        let graph = if *phase == Phase::Close { key } else { self.graph_around(key) };
+        Packed::Object(self.gather(self.node(key).reads_of(phase), graph, key))
+    }
 
+    /// The locals are those that `viewpoint` sees.
+    pub(super) fn gather(&self, reads: &Reads, graph: TaskKey, viewpoint: TaskKey) -> Vec<(Name, Packed)> {
+        let mut scope: Vec<(Name, Packed)> = Vec::new();
         if !reads.parameters.is_empty() {
-            scope.push((
-                "parameters".into(),
-                select(&self.spec.parameters, |name| reads.parameters.contains(name)),
-            ));
+            let all = self.tasks[graph]
+                .record
+                .opened
+                .as_ref()
+                .map_or(&self.spec.parameters, |opened| &opened.inputs);
+            scope.push(("parameters".into(), select(all, |name| reads.parameters.contains(name))));
         }
         if !reads.tasks.is_empty() {
             let tasks = reads.tasks.iter().filter_map(|(&node, read)| {
@@ -34,7 +36,7 @@ impl Run {
             let locals = reads
                 .locals
                 .iter()
-                .map(|(name, local)| (name.clone(), self.local(key, name, *local).unwrap_or_default()));
+                .filter_map(|(name, local)| Some((name.clone(), self.local(viewpoint, name, *local)?)));
             scope.push(("locals".into(), Packed::Object(locals.collect())));
         }
         if reads.captured_env {
@@ -48,17 +50,44 @@ impl Run {
             ]);
             scope.push(("workflow".into(), Packed::inline(&workflow)));
         }
-        Packed::Object(scope)
+        scope
     }
 
     fn local(&self, key: TaskKey, name: &str, local: Local) -> Option<Packed> {
-        let (Local::Item(owner) | Local::Index(owner) | Local::Input(owner)) = local;
-        let (_, item) =
-            self.lineage(key).find(|(_, task)| self.plan.nodes[task.node].parent == Some(owner))?;
+        let (own, mut lineage) = (
+            &self.tasks[key].record,
+            self.lineage(key).filter_map(|(_, task)| Some((task, &self.tasks[task.parent?]))),
+        );
+        let error_of =
+            |record: &TaskRecord| Packed::inline(&record.error.as_ref().map(|error| error.to_value()).into());
+        let owner = match local {
+            Local::Result => return own.outputs.as_ref()?.field("result").cloned(),
+            Local::Outputs => return own.outputs.clone(),
+            Local::Error => return Some(error_of(own)),
+            Local::Cause(called) => {
+                return lineage
+                    .find(|(task, _)| task.node == called)
+                    .map(|(_, caller)| error_of(&caller.record));
+            }
+            Local::Item(owner)
+            | Local::Index(owner)
+            | Local::Input(owner)
+            | Local::Previous(owner)
+            | Local::Accumulator(owner)
+            | Local::Accumulators(owner) => owner,
+        };
+        let (item, holder) = lineage.find(|(_, parent)| parent.node == owner)?;
+        let carried = |field| item.record.carry.as_ref()?.field(field).cloned();
         match local {
             Local::Item(_) => item.record.item.clone(),
             Local::Index(_) => Some(Packed::inline(&item.index.into())),
-            Local::Input(_) => self.tasks[item.parent?].record.opened.as_ref()?.inputs.field(name).cloned(),
+            Local::Previous(_) => carried("previous"),
+            Local::Accumulator(_) => carried("accumulator"),
+            Local::Accumulators(_) => Some(Packed::object([(
+                &*self.plan.nodes[owner].accumulator()?.name,
+                carried("accumulator")?,
+            )])),
+            _ => holder.record.opened.as_ref()?.inputs.field(name).cloned(),
         }
     }
 }
@@ -76,15 +105,18 @@ fn select(packed: &Packed, is_wanted: impl Fn(&Name) -> bool) -> Packed {
 /// `tasks.ID`
 fn view(Task { record, .. }: &Task, read: &TaskRead) -> Packed {
     let mut fields = Vec::new();
+    let mut add = |name, value: Value| fields.push((name, Packed::inline(&value)));
     if read.state {
-        let state = [
-            ("status", record.status.name().into()),
-            ("success", (record.status == TaskStatus::Completed).into()),
-            ("error", record.error.as_ref().map(|error| error.to_value()).into()),
-            ("started_at", record.started_at.map(|at| at.to_string()).into()),
-            ("completed_at", record.ended_at.map(|at| at.to_string()).into()),
-        ];
-        fields.extend(state.map(|(name, value): (_, Value)| (name, Packed::inline(&value))));
+        // Only its own fallback reads a task that has not ended.
+        let status =
+            if record.fell_back && !record.status.has_ended() { TaskStatus::Failed } else { record.status };
+        add("status", status.name().into());
+        add("success", (status == TaskStatus::Completed).into());
+        add("error", record.error.as_ref().map(|error| error.to_value()).into());
+    }
+    if read.times {
+        add("started_at", record.started_at.map(|at| at.to_string()).into());
+        add("completed_at", record.ended_at.map(|at| at.to_string()).into());
     }
     if read.all_outputs || !read.outputs.is_empty() {
         let outputs = match &record.outputs {

@@ -1,26 +1,40 @@
 //! A task in memory.
 
-use wf_proto::{NodeId, TaskRecord};
+use wf_proto::{NodeId, Packed, TaskRecord};
+use wf_workflow::plan::Edge;
 
-use super::{graph::GraphRun, map::MapRun};
+use super::{graph::GraphRun, join::JoinRun, map::MapRun, sequence::SequenceRun};
 
 slotmap::new_key_type! {
     /// Stays invalid once its task is gone.
     pub struct TaskKey;
 }
 
+#[derive(Default)]
 pub struct Task {
     pub node: NodeId,
     pub path: String,
     pub parent: Option<TaskKey>,
-    /// Its item's index, in a map.
+    /// Its index, in a map or sequence.
     pub index: usize,
     pub record: TaskRecord,
-    /// The tasks that it needs and that have not ended.
+    /// The tasks that it needs and that have not ended. A branch or hook has one more until it is let go.
     pub unmet: usize,
+    /// Those of its conditional dependencies that count, once that is known.
+    pub conditional_needs: Option<Vec<Edge>>,
     /// The serial of the job that it waits for.
     pub job: Option<u64>,
+    /// It has a place in a queue for a slot.
+    pub wants_slot: bool,
     pub idle: Option<Idle>,
+    /// Its parent has heard that it ended.
+    pub is_settled: bool,
+    /// A task around it may be retried, and then needs its record again.
+    pub is_retained: bool,
+    /// A digest of what it, and those around it, only wait for. It is part of the basis of all inside it.
+    pub preceded_by: u64,
+    /// The page of items that a map is in, with its number.
+    pub page: Option<(usize, Vec<Packed>)>,
     pub inner: Inner,
 }
 
@@ -33,21 +47,36 @@ pub enum Idle {
     Asleep,
 }
 
-/// The tasks inside a task, while it runs.
+/// What goes on inside a task, while it runs.
 #[derive(Default)]
 pub enum Inner {
     #[default]
     None,
     Graph(Box<GraphRun>),
     Map(Box<MapRun>),
+    Sequence(Box<SequenceRun>),
+    /// Its branches are beside it, not inside.
+    Join(JoinRun),
+    Fallback(TaskKey),
 }
 
 impl Inner {
     pub fn children(&self) -> Vec<TaskKey> {
         match self {
-            Self::None => Vec::new(),
+            Self::None | Self::Join(_) => Vec::new(),
             Self::Graph(graph) => graph.children.clone(),
             Self::Map(map) => map.live.iter().copied().collect(),
+            Self::Sequence(sequence) => sequence.step.into_iter().collect(),
+            Self::Fallback(call) => vec![*call],
+        }
+    }
+
+    /// A map's items that have ended, and those that are no tasks yet.
+    pub fn items(&self) -> (usize, usize) {
+        match self {
+            Self::Map(map) => (map.ended, map.unexpanded),
+            Self::Sequence(sequence) => (sequence.ended, sequence.unexpanded),
+            _ => (0, 0),
         }
     }
 }

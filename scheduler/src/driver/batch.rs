@@ -74,7 +74,7 @@ impl Driver {
     pub(super) fn retire(&mut self, id: &RunId, state: &RunState) {
         self.batch.txn.put(&layout::run(id), layout::STATE, state);
         self.batch.txn.delete(&layout::live_runs(&self.env.backend.partition(id)), id.as_str());
-        self.batch.txn.append(&layout::events(id), &state.status);
+        self.batch.txn.announce(id, state.status);
         self.runs.remove(id);
     }
 

@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use wf_backend::{Cursor, Entry, Error, Result, layout};
-use wf_proto::{Command, ErrorCode, Inbound, RunId, RunSpec, RunState, RunStatus, codec, codec::DecodeError};
+use wf_proto::{
+    Command, ErrorCode, Inbound, Resume, RunId, RunSpec, RunState, RunStatus, codec, codec::DecodeError,
+};
 
 use super::{Driver, runs::Tables};
 use crate::core::{self, Event, Run, Stored};
@@ -12,7 +14,7 @@ use crate::core::{self, Event, Run, Stored};
 enum Arrival {
     Started(Box<RunSpec>, bool),
     TakenOver,
-    Resumed { from_task: Option<String>, checked: bool },
+    Resumed(Box<Resume>),
 }
 
 impl Driver {
@@ -57,16 +59,16 @@ impl Driver {
     async fn obey(&mut self, run: &RunId, id: &str, command: Command) -> Result<()> {
         match command {
             Command::Cancel => self.runs.apply(run, Event::Cancel, self.env.backend.store.now()),
-            Command::Resume { from_task, checked } => {
+            Command::Resume(request) => {
                 // A resume works on the records, so the store must first hold all that memory does.
                 self.collect_effects();
                 self.commit().await?;
                 self.runs.remove(run);
-                self.bring_in(run, Arrival::Resumed { from_task, checked }).await?;
+                self.bring_in(run, Arrival::Resumed(request)).await?;
             }
         }
         self.batch.txn.put(&layout::run(run), layout::command_key(id), &true);
-        self.batch.txn.append(&layout::events(run), &RunStatus::Running);
+        self.batch.txn.announce(run, RunStatus::Running);
         Ok(())
     }
 
@@ -101,14 +103,16 @@ impl Driver {
             self.has_loaded = true;
             Stored { id: id.clone(), spec, state, records: backend.tasks(id).await? }
         };
-        let plan = self.env.plans.get(&stored.spec.plan).await?;
-        if let Arrival::Resumed { from_task, checked } = &arrival {
-            if stored.state.status == RunStatus::Completed && from_task.is_none() {
+        let request = if let Arrival::Resumed(request) = &arrival { Some(request) } else { None };
+        let reloaded = request.and_then(|request| request.reload.as_ref());
+        let plan = self.env.plans.get(&reloaded.unwrap_or(&stored.spec).plan).await?;
+        if let Some(request) = request {
+            if stored.state.status == RunStatus::Completed && !request.redoes_work() {
                 return Ok(());
             }
-            let effects =
-                core::reopen(&mut stored, &plan, from_task.as_deref(), *checked, fastrand::u32(1..));
+            let effects = core::reopen(&mut stored, &plan, request, fastrand::u32(1..));
             self.batch.add(id, &Tables::of(id), effects);
+            reloaded.iter().for_each(|spec| self.batch.txn.put(&layout::run(id), layout::SPEC, spec));
         }
         self.batch.txn.put(&layout::live_runs(&backend.partition(id)), id.as_str(), &());
         self.runs.insert(

@@ -10,7 +10,7 @@ use std::{
 use indexmap::IndexMap;
 use tokio::{sync::mpsc, time::Instant};
 use wf_backend::{Error, Result, Values};
-use wf_proto::{Blob, ErrorCode, Outcome, Packed, Packer, RunId, TaskError, Value};
+use wf_proto::{ErrorCode, Outcome, Packed, Packer, RunId, TaskError, Value};
 use wf_workflow::{Plan, Site};
 
 use crate::core::{Event, Job, Work};
@@ -29,7 +29,7 @@ pub struct Pending {
 pub struct Answer {
     pub run: RunId,
     pub event: Event,
-    pub blobs: Vec<Blob>,
+    pub packer: Packer,
 }
 
 pub struct Evaluator {
@@ -66,11 +66,11 @@ impl Pending {
             }
             Work::LoadPage(_) => ErrorCode::Internal.because("a page of items is not a list").into(),
         };
-        Answer { run: self.run, event: Event::Evaluated(self.job.id, outcome), blobs: packer.blobs }
+        Answer { run: self.run, event: Event::Evaluated(self.job.id, outcome), packer }
     }
 
     fn answer(self, event: Event) -> Answer {
-        Answer { run: self.run, event, blobs: Vec::new() }
+        Answer { run: self.run, event, packer: Packer::default() }
     }
 
     async fn load_and_evaluate(self, values: &Values) -> Result<Answer> {
@@ -89,7 +89,7 @@ impl Pending {
                     |error| {
                         let event =
                             Event::Evaluated(id, ErrorCode::Internal.because(error.to_string()).into());
-                        Answer { run, event, blobs: Vec::new() }
+                        Answer { run, event, packer: Packer::default() }
                     },
                 ))
             }

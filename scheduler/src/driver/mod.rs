@@ -140,7 +140,7 @@ impl Driver {
     }
 
     fn take_answer(&mut self, answer: jobs::Answer) {
-        self.batch.txn.add_blobs(answer.blobs);
+        self.batch.txn.add_packed(&answer.run, answer.packer);
         self.runs.apply(&answer.run, answer.event, self.env.backend.store.now());
     }
 }

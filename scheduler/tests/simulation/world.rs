@@ -8,18 +8,18 @@ use std::{
 use bytes::Bytes;
 use fastrand::Rng;
 use wf_proto::{
-    ErrorCode, Hash, Outcome, Packed, Packer, Phase, Project, Report, RunId, RunSpec, RunState, SlotKind,
-    TaskRecord, TaskStatus, Timestamp, Token, Usage, Value, codec,
+    ErrorCode, Hash, NodeId, Outcome, Packed, Packer, Phase, Project, Report, Resume, RunId, RunSpec,
+    RunState, SlotKind, TaskRecord, TaskStatus, Timestamp, Token, Usage, Value, codec,
 };
 use wf_scheduler::core::{Dispatch, Effect, Event, Job, Run, Stored, Work, reopen};
-use wf_workflow::{Context, Plan, Site, plan::is_within};
+use wf_workflow::{Context, Plan, Site, plan::EdgeKind};
 
 use crate::generate::{Workflow, result};
 
 const WINDOW: usize = 5;
 
-pub struct World<'a> {
-    workflow: &'a Workflow,
+pub struct World {
+    pub workflow: Workflow,
     plan: Arc<Plan>,
     random: Rng,
     now: Timestamp,
@@ -29,27 +29,35 @@ pub struct World<'a> {
     pub state: RunState,
     records: BTreeMap<String, TaskRecord>,
     blobs: HashMap<Hash, Bytes>,
-    deliveries: Vec<Dispatch>,
+    /// Each with the plan that its message names.
+    deliveries: Vec<(Dispatch, Arc<Plan>)>,
     /// Every report ever made, to be repeated.
     reports: Vec<Report>,
     tokens: BTreeSet<Token>,
-    succeeded: BTreeSet<String>,
+    /// The inputs that each step last succeeded with.
+    pub paid_for: BTreeMap<String, Value>,
     /// No step fails any more.
     pub is_mended: bool,
     pub restarts: usize,
     cancel_in: Option<usize>,
 }
 
-impl<'a> World<'a> {
-    pub fn new(workflow: &'a Workflow, seed: u64) -> Self {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(file.path(), workflow.to_source()).unwrap();
-        let loaded = wf_workflow::load(file.path(), "".as_ref(), Default::default())
-            .unwrap_or_else(|problems| panic!("{problems}"));
+fn load(workflow: &Workflow) -> Arc<Plan> {
+    let (folder, files) = (tempfile::tempdir().unwrap(), workflow.to_files());
+    let path = |index: usize| folder.path().join(format!("{index}.json"));
+    files.iter().enumerate().for_each(|(index, text)| std::fs::write(path(index), text).unwrap());
+    let loaded = wf_workflow::load(&path(files.len() - 1), folder.path(), Default::default());
+    let mut plan = loaded.unwrap_or_else(|problems| panic!("{problems}")).plan;
+    plan.take_fingerprints(folder.path(), &Default::default());
+    // As a scheduler in another process would get it.
+    Arc::new(codec::decode(&codec::encode(&plan)).unwrap())
+}
+
+impl World {
+    pub fn new(workflow: Workflow, seed: u64) -> Self {
         Self {
+            plan: load(&workflow),
             workflow,
-            // As a scheduler in another process would get it.
-            plan: Arc::new(codec::decode(&codec::encode(&loaded.plan)).unwrap()),
             random: Rng::with_seed(seed),
             now: Timestamp(0),
             run: None,
@@ -60,7 +68,7 @@ impl<'a> World<'a> {
             deliveries: Vec::new(),
             reports: Vec::new(),
             tokens: BTreeSet::new(),
-            succeeded: BTreeSet::new(),
+            paid_for: BTreeMap::new(),
             is_mended: false,
             restarts: 0,
             cancel_in: None,
@@ -70,9 +78,11 @@ impl<'a> World<'a> {
     fn stored(&self) -> Stored {
         let spec = RunSpec {
             workflow: "generated".into(),
+            file: "".into(),
+            model: None,
             plan: Hash::of(b""),
             project: Project::Folder("".into()),
-            parameters: Packed::Object(Vec::new()),
+            parameters: Packed::object([("around", Packed::default())]),
             env: Packed::default(),
             created_at: Timestamp(0),
             nonce: 0,
@@ -90,22 +100,29 @@ impl<'a> World<'a> {
         self.cancel_in = Some(steps);
     }
 
-    /// Also mends every step.
-    pub fn resume(&mut self, from_task: Option<&str>) {
+    /// Also mends every step. With `changed`, it takes the workflow as it now is.
+    pub fn resume(&mut self, mut request: Resume) {
         let mut stored = self.stored();
-        let effects = reopen(&mut stored, &self.plan, from_task, true, self.random.u32(1..));
+        if request.changed {
+            (self.plan, request.reload) = (load(&self.workflow), Some(stored.spec.clone()));
+        }
+        let effects = reopen(&mut stored, &self.plan, &request, self.random.u32(1..));
         self.carry_out(effects);
         assert_eq!(self.records, stored.records);
-        self.succeeded.retain(|path| {
-            from_task.is_none()
-                || self.records.get(path).is_some_and(|record| record.status == TaskStatus::Completed)
-        });
-        assert!(!self.succeeded.iter().any(|path| from_task.is_some_and(|from| is_within(path, from))));
         (self.state, self.run, self.is_mended, self.cancel_in) = (stored.state, None, true, None);
     }
 
     pub fn run_to_end(&mut self) {
-        while !self.state.status.has_ended() {
+        self.run_for(1_000_000);
+        assert!(self.state.status.has_ended(), "the run does not end");
+        assert!(self.deliveries.is_empty(), "a run that has ended left deliveries");
+    }
+
+    pub fn run_for(&mut self, steps: usize) {
+        for _ in 0..steps {
+            if self.state.status.has_ended() {
+                return;
+            }
             let mut run = self.run.take().unwrap_or_else(|| {
                 self.jobs.clear();
                 Run::new(self.stored(), self.plan.clone(), self.now, self.random.u64(..), true)
@@ -119,7 +136,6 @@ impl<'a> World<'a> {
             self.restarts += usize::from(restarts);
             self.run = (!restarts).then_some(run);
         }
-        assert!(self.deliveries.is_empty(), "a run that has ended left deliveries");
     }
 
     fn commit(&mut self, run: &mut Run) {
@@ -138,14 +154,9 @@ impl<'a> World<'a> {
                 Effect::Blob(blob) => drop(self.blobs.insert(blob.hash, blob.bytes)),
                 Effect::Deliver(dispatch) => {
                     assert!(self.tokens.insert(dispatch.token.clone()), "a token was used twice");
-                    assert!(
-                        !self.succeeded.contains(dispatch.token.path()),
-                        "{} is paid for twice",
-                        dispatch.token
-                    );
-                    self.deliveries.push(dispatch);
+                    self.deliveries.push((dispatch, self.plan.clone()));
                 }
-                Effect::Revoke(token) => self.deliveries.retain(|dispatch| dispatch.token != token),
+                Effect::Revoke(token) => self.deliveries.retain(|(dispatch, _)| dispatch.token != token),
                 Effect::Evaluate(job) => self.jobs.push(job),
                 Effect::Span(_) => {}
             }
@@ -160,12 +171,7 @@ impl<'a> World<'a> {
         let has_ready = SlotKind::ALL.iter().any(|&kind| run.has_ready(kind));
         let is_stuck =
             !has_ready && self.jobs.is_empty() && self.deliveries.is_empty() && run.next_timer().is_none();
-        assert!(
-            run.has_ended() || !is_stuck,
-            "the run is stuck: {:#?}\n{}",
-            self.statuses(),
-            self.workflow.to_source()
-        );
+        assert!(run.has_ended() || !is_stuck, "the run is stuck: {:#?}", self.statuses());
         match self.random.u8(..20) {
             0..6 if self.deliveries.len() < WINDOW => {
                 SlotKind::ALL.into_iter().for_each(|kind| _ = run.dispatch(kind, self.now))
@@ -195,16 +201,17 @@ impl<'a> World<'a> {
                 other => panic!("a page is {other:?}"),
             },
             Work::Evaluate { node, phase, scope, path, .. } => {
-                Event::Evaluated(id, self.work(node, &phase, &scope, &path, 1))
+                Event::Evaluated(id, self.work(&self.plan.clone(), node, &phase, &scope, &path, 1))
             }
         }
     }
 
-    fn deliver(&mut self, Dispatch { token, delivery, .. }: Dispatch) -> Event {
+    fn deliver(&mut self, (Dispatch { token, delivery, .. }, plan): (Dispatch, Arc<Plan>)) -> Event {
         let report = |outcome| Report {
             token: token.clone(),
             outcome,
             started_at: Timestamp(0),
+            label: None,
             usage: Usage::default(),
         };
         let outcome = match self.random.u8(..20) {
@@ -216,14 +223,29 @@ impl<'a> World<'a> {
             1 if delivery.phase == Phase::Execute => {
                 Outcome::Suspended { until: None, cause: ErrorCode::RateLimit.because("later") }
             }
-            _ => self.work(delivery.node, &delivery.phase, &delivery.scope, token.path(), delivery.attempt),
+            _ => self.work(
+                &plan,
+                delivery.node,
+                &delivery.phase,
+                &delivery.scope,
+                token.path(),
+                delivery.attempt,
+            ),
         };
         self.reports.push(report(outcome.clone()));
         Event::Reported(report(outcome))
     }
 
-    fn work(&mut self, node: usize, phase: &Phase, scope: &Packed, path: &str, attempt: u32) -> Outcome {
-        let (node, scope, mut packer) = (&self.plan.nodes[node], self.unpack(scope), Packer::default());
+    fn work(
+        &mut self,
+        plan: &Plan,
+        id: NodeId,
+        phase: &Phase,
+        scope: &Packed,
+        path: &str,
+        attempt: u32,
+    ) -> Outcome {
+        let (node, scope, mut packer) = (&plan.nodes[id], self.unpack(scope), Packer::default());
         let site = Site { path, attempt, key_seed: 0, folder: "".as_ref(), env: |_| None };
         let outcome = match phase {
             Phase::Execute if !self.is_mended && attempt <= self.workflow.failures(path) => {
@@ -231,7 +253,12 @@ impl<'a> World<'a> {
             }
             Phase::Execute => {
                 let inputs = Value::Object(Context::new(node, phase, scope, site).unwrap().inputs().clone());
-                self.succeeded.insert(path.to_owned());
+                // What a task only waits for may have changed, and a hook or fallback is called anew.
+                let may_repeat = plan.lineage(id).map(|outer| &plan.nodes[outer]).any(|outer| {
+                    outer.called.is_some() || outer.needs.iter().any(|edge| edge.kind == EdgeKind::Order)
+                });
+                let earlier = self.paid_for.insert(path.to_owned(), inputs.clone());
+                assert!(may_repeat || earlier != Some(inputs.clone()), "{path} is paid for twice");
                 Outcome::Completed {
                     outputs: node
                         .pack_outputs(&result(path, &inputs.to_serde()).into(), &mut packer)

@@ -10,7 +10,7 @@ use tokio::process::{Child, Command};
 pub use self::guardian::{GUARDIAN_COMMAND, Guardian, guard_trees};
 use self::tree::Tree;
 pub use self::tree::is_on_cpu;
-use crate::environment;
+use wf_proto::environment;
 
 /// A process with all its descendants. Should the worker die before dropping this, they are ended.
 pub struct Guarded {

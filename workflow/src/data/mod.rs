@@ -1,11 +1,13 @@
 //! Values from text and from data files: JSON, JSONL, CSV, YAML or plain text.
 
+mod markdown;
 mod table;
 
 use std::path::Path;
 
 use wf_proto::{Value, limits};
 
+pub use self::markdown::markdown;
 use crate::{Diagnostics, schema::SchemaPart, source, tree::Tree};
 
 /// Converts text to the first of the JSON `types` that it can be. With none, it stays text.
@@ -67,6 +69,19 @@ pub(crate) fn read(path: &Path, types: &[&str], schema: Option<SchemaPart<'_>>) 
     }
 }
 
+/// Reads a list of rows: by its extension, and else as JSONL.
+pub(crate) fn read_rows(path: &Path, schema: SchemaPart<'_>) -> Result<Vec<Value>, String> {
+    let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    let rows = match extension.as_str() {
+        "json" | "csv" | "tsv" | "yaml" | "yml" => read(path, &[], Some(schema))?,
+        _ => parse_json_lines(&read_text(path)?.0)
+            .map_err(|(line, cause)| format!("{}:{line}: {cause}", path.display()))?,
+    };
+    rows.as_list()
+        .map(<[Value]>::to_vec)
+        .ok_or_else(|| format!("{} holds {}, not a list of rows", path.display(), rows.kind()))
+}
+
 /// Reads JSON, or YAML under any other extension.
 pub(crate) fn read_document(path: &Path) -> Result<Value, String> {
     match read_text(path)? {
@@ -95,7 +110,7 @@ fn parse_json_lines(text: &str) -> Result<Value, (usize, String)> {
     rows.collect::<Result<_, _>>().map_err(|error| (error.line(), not_json(&error)))
 }
 
-fn parse_yaml(path: &Path, text: &str) -> Result<Value, String> {
+pub(crate) fn parse_yaml(path: &Path, text: &str) -> Result<Value, String> {
     let mut sources = Diagnostics::default().sources;
     let whole = sources.add(path, text);
     let tree = Tree::from_yaml(&sources, whole).map_err(|problem| {

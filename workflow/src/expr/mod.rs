@@ -17,6 +17,14 @@ use self::{path::PlainPath, syntax::Analysis};
 /// The names from the root down to a value that is read. Empty for the root itself.
 pub type ReadPath = Vec<String>;
 
+/// What a template or expression names.
+#[derive(Debug, Clone, Default)]
+pub struct Mentions {
+    pub reads: Vec<ReadPath>,
+    /// Values that are compared with a fixed text.
+    pub compared: Vec<(ReadPath, String)>,
+}
+
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Expression {
@@ -58,6 +66,19 @@ impl Expression {
 
     pub(crate) fn reads(&self) -> &[ReadPath] {
         self.compiled().map_or(&[], |compiled| &compiled.analysis.reads)
+    }
+
+    pub(crate) fn mentions(&self) -> Mentions {
+        let compared = self.compiled().map(|compiled| compiled.analysis.compared.clone()).unwrap_or_default();
+        Mentions { reads: self.reads().to_vec(), compared }
+    }
+
+    /// The names, if the expression is nothing but a path of names.
+    pub(crate) fn only_names(&self) -> Option<&ReadPath> {
+        self.reads().first().filter(|_| {
+            self.compiled()
+                .is_ok_and(|compiled| compiled.plain.as_ref().is_some_and(PlainPath::has_only_names))
+        })
     }
 
     /// Functions and variables that nothing defines, as they are written.

@@ -60,6 +60,14 @@ impl PlainPath {
         (Self(plain), &[], &[])
     }
 
+    pub fn has_only_names(&self) -> bool {
+        self.0.iter().all(|step| step.indexes.is_empty())
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.0.iter().filter_map(|step| step.name.clone()).collect()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

@@ -20,6 +20,7 @@ pub struct Analysis {
     /// `%` may climb out of the parts that `reads` names.
     pub climbs: bool,
     pub undefined: Vec<String>,
+    pub compared: Vec<(ReadPath, String)>,
     /// For each call of `KEEP_LIST`: its value is a list if this path leads to one.
     pub list_sources: Vec<PlainPath>,
 }
@@ -140,6 +141,19 @@ impl Walk {
         let AstNode::Binary { op, lhs, rhs } = node else { return };
         if let (BinaryOp::ColonEqual, AstNode::Variable(name)) = (*op, &**lhs) {
             self.bound.insert(name.clone());
+        }
+        if at_root && matches!(op, BinaryOp::Equal | BinaryOp::NotEqual | BinaryOp::In) {
+            for (path, other) in [(&**lhs, &**rhs), (&**rhs, &**lhs)]
+                .into_iter()
+                .filter_map(|(side, other)| Some((PlainPath::of(side)?, other)))
+            {
+                let words =
+                    if let AstNode::Array(items) = other { &items[..] } else { std::slice::from_ref(other) };
+                let words = words.iter().filter_map(|word| {
+                    if let AstNode::String(word) = word { Some(word.clone()) } else { None }
+                });
+                self.analysis.compared.extend(words.map(|word| (path.names(), word)));
+            }
         }
         self.visit(lhs, at_root);
         // After `~>`, a function's missing first argument is the piped value and not the context.

@@ -4,40 +4,50 @@ use std::collections::{HashMap, VecDeque};
 
 use wf_proto::NodeId;
 
-use super::Needs;
-use crate::{Diagnostics, Plan, diagnostic::Diagnostic};
+use super::edges::Spans;
+use crate::{Diagnostics, Plan, diagnostic::Diagnostic, lower::Notes};
 
 const MOST_NAMED: usize = 40;
 
-pub fn report(plan: &Plan, needs: &Needs, diagnostics: &mut Diagnostics) {
+/// Returns whether there is none.
+pub fn report(plan: &Plan, notes: &[Notes], spans: &Spans, diagnostics: &mut Diagnostics) -> bool {
+    let mut is_acyclic = true;
     for graph in plan.nodes.iter().filter_map(|node| node.graph()) {
         let dependencies = plan.dependencies(graph);
         for knot in petgraph::algo::kosaraju_scc(&dependencies) {
             let mut tasks: Vec<NodeId> = knot.iter().map(|&index| dependencies[index]).collect();
             tasks.sort_unstable();
-            let Some(cycle) = shortest_cycle(&tasks, needs) else { continue };
+            let Some(cycle) = shortest_cycle(plan, &tasks) else { continue };
             let mut ids: Vec<&str> = cycle.iter().map(|&task| &*plan.nodes[task].id).collect();
             if ids.len() > MOST_NAMED {
                 ids.splice(MOST_NAMED - 2..ids.len() - 2, ["…"]);
             }
-            let (_, span) = needs[cycle[0]][&cycle[1]];
-            let help =
-                "each needs the next, so none can start; remove one of these dependencies or references";
-            diagnostics.push(Diagnostic::error(format!("cycle: {}", ids.join(" -> "))).at(span).help(help));
+            let span = cycle
+                .windows(2)
+                .find_map(|pair| spans.get(&(pair[0], pair[1])))
+                .unwrap_or(&notes[cycle[0]].span);
+            let help = match cycle.iter().any(|&task| plan.nodes[task].joined_by.is_some()) {
+                true => {
+                    "each needs the next; a branch needs what its parallel needs, and the parallel ends only after its branches"
+                }
+                false => {
+                    "each needs the next, so none can start; remove one of these dependencies or references"
+                }
+            };
+            diagnostics.push(Diagnostic::error(format!("cycle: {}", ids.join(" -> "))).at(*span).help(help));
+            is_acyclic = false;
         }
     }
+    is_acyclic
 }
 
 /// From the first of the sorted `tasks` back to itself.
-fn shortest_cycle(tasks: &[NodeId], needs: &Needs) -> Option<Vec<NodeId>> {
+fn shortest_cycle(plan: &Plan, tasks: &[NodeId]) -> Option<Vec<NodeId>> {
     let start = tasks[0];
-    if tasks.len() == 1 {
-        return needs[start].contains_key(&start).then(|| vec![start, start]);
-    }
     let mut reached_from = HashMap::new();
     let mut frontier = VecDeque::from([start]);
     while let Some(task) = frontier.pop_front() {
-        for &next in needs[task].keys().filter(|next| tasks.binary_search(next).is_ok()) {
+        for next in plan.waits_for(task).filter(|next| tasks.binary_search(next).is_ok()) {
             if next == start {
                 let back = std::iter::successors(Some(task), |task| reached_from.get(task).copied());
                 let mut cycle: Vec<NodeId> = std::iter::once(start).chain(back).collect();

@@ -1,14 +1,19 @@
-//! `shell`, `function` and `prompt`, in their long and short forms.
+//! `shell` and `function`, in their long and short forms.
 
-use wf_proto::{Value, limits};
-
-use super::{At, Lowering, fields::Fields};
+use super::{At, Lowering};
 use crate::{
     Template, Templated,
-    plan::{Function, Name, OutputSchema, Parser, Prompt, Shell},
-    source::{self, Span},
+    plan::{Function, Name, Parser, Shell},
     tree::Tree,
 };
+
+pub const PARSERS: [(&str, Parser); 5] = [
+    ("text", Parser::Text),
+    ("json", Parser::Json),
+    ("structured", Parser::Json),
+    ("lines", Parser::Lines),
+    ("markdown", Parser::Markdown),
+];
 
 impl Lowering {
     pub(super) fn shell(&mut self, at: At, tree: &Tree) -> Option<Shell> {
@@ -26,10 +31,10 @@ impl Lowering {
             let command = this
                 .require(fields, "command", "echo hello")
                 .and_then(|tree| this.inline_template(at, tree, true));
-            let parsers = [("json", Parser::Json), ("lines", Parser::Lines), ("text", Parser::Text)];
+
             let parser = fields
                 .take("parser")
-                .map_or(Some(Parser::Text), |tree| this.choice(tree, "a parser", &parsers));
+                .map_or(Some(Parser::Text), |tree| this.choice(tree, "a parser", &PARSERS));
             let stdin = this.templated_field(at, fields, "stdin");
             let working_dir = this.templated_field(at, fields, "working_dir");
             let env = this.variables(at, fields.take("env"));
@@ -52,7 +57,7 @@ impl Lowering {
         variables.collect()
     }
 
-    fn inline_template(&mut self, at: At, tree: &Tree, is_command: bool) -> Option<Template> {
+    pub(super) fn inline_template(&mut self, at: At, tree: &Tree, is_command: bool) -> Option<Template> {
         let what = if is_command { "a command" } else { "a prompt" };
         let source = self.text(tree, what)?;
         if source.trim().is_empty() {
@@ -101,141 +106,5 @@ impl Lowering {
             );
         }
         Some(function)
-    }
-
-    pub(super) fn prompt(&mut self, at: At, tree: &Tree) -> Option<Prompt> {
-        let wants_fields = self.nodes[at.0].outputs.iter().any(|output| output.reaches_into_result());
-        let usual_parser = if wants_fields { Parser::Json } else { Parser::Text };
-        let plain = |template| Prompt {
-            template,
-            parser: usual_parser,
-            system_prompt: None,
-            model: None,
-            temperature: None,
-            max_tokens: None,
-            output_schema: None,
-        };
-        if tree.entries().is_none() {
-            return self.inline_template(at, tree, false).map(plain);
-        }
-        self.mapping(tree, "`prompt`", |this, fields| {
-            let template = this.prompt_text(at, fields);
-            let model = fields.take("model").and_then(|tree| this.model(at, tree));
-            let system_prompt = this.templated_field(at, fields, "system_prompt");
-            let is_temperature =
-                |value: &Value| value.as_f64().is_some_and(|number| (0.0..=2.0).contains(&number));
-            let temperature = this.setting(at, fields, "temperature", "a number from 0 to 2", is_temperature);
-            let max_tokens = this.setting(at, fields, "max_tokens", "a whole number, 1 or more", |value| {
-                value.as_u64() > Some(0)
-            });
-            let output_schema = fields.take("output_schema").and_then(|tree| match tree.as_str() {
-                Some(text) if text.contains("{{") => this.templated(at, tree).map(OutputSchema::Computed),
-                _ => this.schema(tree).map(OutputSchema::Fixed),
-            });
-            let parser = this.reply_parser(fields, usual_parser);
-            this.refuse_unavailable(fields, &["contract", "format", "partials", "agent", "tools"]);
-            Some(Prompt {
-                model,
-                system_prompt,
-                temperature,
-                max_tokens,
-                output_schema,
-                parser: parser?,
-                ..plain(template?)
-            })
-        })
-    }
-
-    fn model(&mut self, at: At, tree: &Tree) -> Option<Templated> {
-        let model = self.templated_text(at, tree)?;
-        match model.fixed().map(Value::to_string) {
-            Some(name) if self.models.resolve(Some(&name)).is_err() => {
-                self.fail(tree.span, format!("`{name}` is not a model"), self.models.advice(&name))
-            }
-            _ => Some(model),
-        }
-    }
-
-    fn prompt_text(&mut self, at: At, fields: &mut Fields<'_>) -> Option<Template> {
-        let entries = fields.take_any(&["template", "template_file"]);
-        let Some(entry) = self.only_one(&entries) else {
-            return self.fail(
-                fields.span,
-                "this prompt has no text",
-                "add `template: …` or `template_file: FILE`",
-            );
-        };
-        if &*entry.key == "template" {
-            return self.inline_template(at, &entry.value, false);
-        }
-        let whole = self.read_file(&entry.value)?;
-        let source = self.diagnostics.sources.text(whole).to_owned();
-        self.template(at, &source, whole, false)
-    }
-
-    /// Reads the file that `tree` names into the sources, and returns its span.
-    fn read_file(&mut self, tree: &Tree) -> Option<Span> {
-        let name = self.text(tree, "a file's path")?;
-        let path = self.file.folder.join(&*name);
-        match source::read_text(&path, &limits::FILE_BYTES) {
-            Ok(text) => Some(self.diagnostics.sources.add(&path, &text)),
-            Err(cause) => {
-                let help = match name.contains("{{") {
-                    true => "this file is read before the run starts, so its path cannot be a template",
-                    false => "paths are relative to the workflow's folder",
-                };
-                self.fail(tree.span, format!("cannot read {}: {cause}", path.display()), help)
-            }
-        }
-    }
-
-    /// A number that may be a template. A fixed one is checked here.
-    fn setting(
-        &mut self,
-        at: At,
-        fields: &mut Fields<'_>,
-        key: &'static str,
-        expected: &str,
-        fits: impl Fn(&Value) -> bool,
-    ) -> Option<Templated> {
-        let tree = fields.take(key)?;
-        let setting = self.templated(at, tree)?;
-        if setting.fixed().is_some_and(|value| !fits(value)) {
-            return self.fail(
-                tree.span,
-                format!("`{key}` must be {expected}"),
-                "correct it, or leave it out",
-            );
-        }
-        Some(setting)
-    }
-
-    fn reply_parser(&mut self, fields: &mut Fields<'_>, usual: Parser) -> Option<Parser> {
-        let schema = fields.take("output_schema");
-        let Some(tree) = fields.take("parser") else {
-            // A computed schema may turn out to be absent, so it decides when the task runs.
-            return Some(
-                if schema.is_some_and(|schema| !schema.as_str().is_some_and(|text| text.contains("{{"))) {
-                    Parser::Json
-                } else {
-                    usual
-                },
-            );
-        };
-        let parsers = [
-            ("json", Parser::Json),
-            ("structured", Parser::Json),
-            ("lines", Parser::Lines),
-            ("text", Parser::Text),
-        ];
-        let parser = self.choice(tree, "a parser", &parsers)?;
-        if parser != Parser::Json && schema.is_some() {
-            return self.fail(
-                tree.span,
-                "`output_schema` describes JSON, but this parser reads none",
-                "remove `parser`",
-            );
-        }
-        Some(parser)
     }
 }

@@ -9,7 +9,7 @@ use crate::{
 };
 
 /// Keys that are often put on the task itself.
-const BELONGS_DEEPER: [(&[&str], &str); 6] = [
+const BELONGS_DEEPER: [(&[&str], &str); 7] = [
     (
         &["command", "parser", "stdin", "env", "working_dir"],
         "in the executor, beside `command` or `template`: `shell: {command: …, parser: json}`",
@@ -29,6 +29,7 @@ const BELONGS_DEEPER: [(&[&str], &str); 6] = [
     (&["module", "args"], "under `function:`, beside `module` and `name`"),
     (&["over", "item_var", "index_var"], "under a map's `iterator:`"),
     (&["iterator", "concurrency", "fail_fast"], "on a map, which is a task with a `task:` in it"),
+    (&["contract", "format", "partials"], "under `prompt:`"),
     (&["max_attempts"], "under `retry:`"),
 ];
 

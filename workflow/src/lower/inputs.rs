@@ -1,6 +1,6 @@
 //! Inputs and their sources: `{task: …}` and the other short forms, and `type: KIND` in full.
 
-use wf_proto::{NodeId, Value};
+use wf_proto::NodeId;
 
 use super::{
     At, Form, Lowering, Stage,
@@ -8,10 +8,10 @@ use super::{
     scalars::one_or_many,
 };
 use crate::{
-    Expression, Templated,
+    Expression,
     diagnostic::Diagnostic,
     file_input,
-    plan::{Encoding, FileSource, Input, Name, Source},
+    plan::{Encoding, FileSource, Input, Name, Rule, Source},
     schema::JSON_TYPES,
     tree::Tree,
 };
@@ -70,6 +70,8 @@ struct Beside<'t> {
     required: Option<bool>,
     default: Option<&'t Tree>,
     schema: Option<&'t Tree>,
+    rules: Vec<Rule>,
+    sensitive: bool,
 }
 
 impl Beside<'_> {
@@ -81,6 +83,7 @@ impl Beside<'_> {
 impl Lowering {
     pub(super) fn inputs(&mut self, node: NodeId, tree: Option<&Tree>) -> Vec<Input> {
         let declared = self.named(tree, "input");
+        self.notes[node].input_spans = declared.iter().map(|named| named.span).collect();
         declared
             .iter()
             .enumerate()
@@ -92,25 +95,14 @@ impl Lowering {
         let mut beside = Beside::default();
         let source = self.source(at, named.value, named, &mut beside);
         let schema = beside.schema.and_then(|tree| self.schema(tree));
-        if let (Some(Source::Literal(Templated::Fixed(value))), Some(schema)) = (&source, &schema)
-            && !(value.is_null() && beside.is_optional())
-            && let Err(cause) = schema.check(value)
-        {
-            self.fail::<()>(
-                named.span,
-                format!("`{}` does not fit its type: {cause}", named.name),
-                "change the value or the type",
-            );
-        }
         Input {
-            name: named.name.clone(),
-            // The name stays known after a mistake, or each use of it would be another.
-            source: source.unwrap_or(Source::Literal(Templated::Fixed(Value::Null))),
             optional: beside.is_optional(),
             default: self.default_value(beside.default, schema.as_ref()),
             schema,
-            gates: false,
-            shared: false,
+            rules: beside.rules,
+            sensitive: beside.sensitive,
+            // The name stays known after a mistake, or each use of it would be another.
+            ..Input::new(named.name.clone(), source.unwrap_or_else(Source::nothing))
         }
     }
 
@@ -141,7 +133,8 @@ impl Lowering {
             this.text_field(fields, "description");
             beside.required = this.flag(fields, "required").or(beside.required);
             beside.default = fields.take_even_null("default").or(beside.default);
-            this.refuse_unavailable(fields, &["sensitive", "validate"]);
+            beside.rules.extend(this.rules(fields));
+            beside.sensitive |= this.sensitive(fields);
 
             match fields.take("type") {
                 Some(word) if word.as_str().is_some_and(|word| !JSON_TYPES.contains(&word)) => {
@@ -153,7 +146,7 @@ impl Lowering {
             entries.extend(fields.take_any(&["source", "input"]));
             let Some(entry) = this.only_one(&entries) else {
                 if beside.default.is_some() {
-                    return Some(Source::Literal(Templated::Fixed(Value::Null)));
+                    return Some(Source::nothing());
                 }
                 let help = "give it `task`, `parameter`, `expression`, `file` or `value`; an object as such is `{value: {…}}`";
                 return this.fail(fields.span, format!("the input `{}` has no source", named.name), help);

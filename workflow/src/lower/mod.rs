@@ -2,29 +2,40 @@
 //!
 //! A problem is recorded and lowering goes on, so that one load reports them all.
 
+mod branches;
+mod contract;
 mod executor;
 mod fields;
+mod files;
 mod inputs;
-mod map;
 mod outputs;
+mod parameters;
 mod policy;
+mod prompt;
+mod repeat;
 mod scalars;
 mod schemas;
 mod task;
 mod text;
 mod workflow;
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    rc::Rc,
+    time::Duration,
+};
 
 use indexmap::IndexMap;
 use wf_proto::{NodeId, Value};
 
+pub use self::prompt::RAW_ADVICE;
 use crate::{
-    Diagnostics,
+    Diagnostics, Expression,
     diagnostic::Diagnostic,
     expr::ReadPath,
-    plan::{EdgeKind, Models, Name, Node, OnError, RetryPolicy},
+    plan::{EdgeKind, Models, Name, Node, RetryPolicy},
     source::Span,
+    tree::Tree,
 };
 
 pub struct Lowering {
@@ -33,15 +44,25 @@ pub struct Lowering {
     pub nodes: Vec<Node>,
     /// For each node.
     pub notes: Vec<Notes>,
+    pub has_sensitive: bool,
+    root: PathBuf,
     file: FileScope,
+    /// The workflow files being lowered, outermost first: each with links resolved, and as it was named.
+    open_files: Vec<(PathBuf, PathBuf)>,
+    /// A file that is used many times is read once.
+    trees: std::collections::HashMap<PathBuf, Option<Rc<Tree>>>,
 }
 
 /// What `link` needs to know about a node beyond the node itself.
 #[derive(Default)]
 pub struct Notes {
     pub span: Span,
+    /// For each input that the task declares.
+    pub input_spans: Vec<Span>,
+    pub output_spans: Vec<Span>,
     pub mentions: Vec<Mention>,
     pub depends_on: Vec<Dependency>,
+    pub references: Vec<Reference>,
     /// Files that must exist unless an earlier task can make them.
     pub missing_files: Vec<Diagnostic>,
     /// Its executor or outputs did not lower, so what it offers is unknown.
@@ -59,14 +80,46 @@ pub struct Dependency {
     pub task: Name,
     pub span: Span,
     pub kind: Option<EdgeKind>,
+    pub condition: Option<Expression>,
+}
+
+/// A task that this one names, other than to depend on it.
+pub struct Reference {
+    pub task: Name,
+    pub span: Span,
+    pub role: Role,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Role {
+    SkipOn,
+    /// Of a conditional.
+    Target,
+    /// Of a parallel.
+    Branch,
+    Fallback,
+    /// One that `defaults` names, which is not its own fallback.
+    DefaultFallback,
+    OnStart,
+    OnComplete,
+    OnFailure,
 }
 
 /// The part of a node that a mention stands in.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Stage {
+    /// The condition of a dependency.
+    Conditions,
+    /// The `outputs` of a dependency, which are checked and not read.
+    Listed,
     Gate,
     Input(usize),
     Body,
+    /// `adjust_prompt`
+    Retry,
+    /// Between the steps of a sequence.
+    Turn,
+    /// A workflow's outputs.
     Close,
 }
 
@@ -76,6 +129,10 @@ pub enum Form {
     Expression,
     /// `{task: …}` or `{parameter: …}`, which no input's name can hide.
     Source,
+    /// In Mustache, where an unknown name prints nothing.
+    Mustache,
+    /// In a Mustache section, where it may be a field of the section's value.
+    MustacheSection,
 }
 
 /// The node and part being lowered.
@@ -90,12 +147,23 @@ struct FileScope {
     schemas: IndexMap<Name, Value>,
     retry: Option<RetryPolicy>,
     timeout: Option<Duration>,
-    on_error: OnError,
+    /// Lowered for each task, as it may mention the task's own inputs.
+    on_error: Option<Rc<Tree>>,
 }
 
 impl Lowering {
-    pub fn new(diagnostics: Diagnostics, models: Models) -> Self {
-        Self { diagnostics, models, nodes: Vec::new(), notes: Vec::new(), file: FileScope::default() }
+    pub fn new(root: &Path, models: Models) -> Self {
+        Self {
+            diagnostics: Diagnostics::default(),
+            models,
+            nodes: Vec::new(),
+            notes: Vec::new(),
+            has_sensitive: false,
+            root: root.to_owned(),
+            file: FileScope::default(),
+            open_files: Vec::new(),
+            trees: Default::default(),
+        }
     }
 
     fn add_node(&mut self, parent: Option<NodeId>, span: Span) -> NodeId {
@@ -106,6 +174,22 @@ impl Lowering {
 
     fn mention(&mut self, At(node, stage): At, form: Form, path: ReadPath, span: Span) {
         self.notes[node].mentions.push(Mention { path, span, stage, form });
+    }
+
+    /// A task's id, bare or as `{task_ref: ID}`.
+    fn refer(&mut self, node: NodeId, role: Role, tree: &Tree) -> Option<Name> {
+        let (task, span) = match tree.entries() {
+            None => (self.text(tree, "a task's id")?, tree.span),
+            Some(_) => self.mapping(tree, "a reference to a task", |this, fields| {
+                let id = this.require(fields, "task_ref", "ID").or_else(|| {
+                    fields.abandon();
+                    None
+                })?;
+                Some((this.text(id, "a task's id")?, id.span))
+            })?,
+        };
+        self.notes[node].references.push(Reference { task: task.clone(), span, role });
+        Some(task)
     }
 
     /// Records a problem. Returns `None`, for the caller to hand on.

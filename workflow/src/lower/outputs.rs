@@ -63,6 +63,7 @@ impl Lowering {
 
     pub(super) fn task_outputs(&mut self, node: NodeId, tree: Option<&Tree>) -> Vec<Output> {
         let declared = self.named(tree, "output");
+        self.notes[node].output_spans = declared.iter().map(|named| named.span).collect();
         self.notes[node].broken |= tree.is_some() && declared.is_empty();
         declared.iter().map(|named| self.output(named, Self::local_expression)).collect()
     }
@@ -72,8 +73,7 @@ impl Lowering {
         named: &Named<'_>,
         expression: impl FnOnce(&mut Self, &Tree) -> Option<Expression>,
     ) -> Output {
-        let mut output =
-            Output { name: named.name.clone(), source: None, aggregate: None, schema: None, optional: false };
+        let mut output = Output { name: named.name.clone(), ..Output::default() };
         if named.value.entries().is_none() {
             output.source = expression(self, named.value);
             return output;
@@ -93,7 +93,8 @@ impl Lowering {
                 this.flag(fields, "optional") == Some(true) || this.flag(fields, "required") == Some(false);
             fields.take("required");
             let entries = fields.take_any(&["source", "aggregate"]);
-            this.refuse_unavailable(fields, &["sensitive", "ttl"]);
+            output.sensitive = this.sensitive(fields);
+            this.refuse_unavailable(fields, &["ttl"]);
             let entry = this.only_one(&entries)?;
             if &*entry.key == "source" {
                 output.source = expression(this, &entry.value);
@@ -110,19 +111,21 @@ impl Lowering {
     /// Once the task's kind is known: only a list of values can be aggregated, and it has no fields.
     pub(super) fn check_aggregates(&mut self, node: NodeId, fields: &Fields<'_>) {
         let Some(entry) = fields.entry("outputs").filter(|_| !self.notes[node].broken) else { return };
-        let is_step = self.nodes[node].step().is_some();
+        let kind = self.nodes[node].kind();
+        let (gives_list, has_values) =
+            (matches!(kind, "map" | "parallel"), matches!(kind, "map" | "parallel" | "loop" | "machine"));
         for output in self.nodes[node].outputs.clone() {
             let (name, span) = (&output.name, entry.key_span);
-            if is_step && output.aggregate.is_some() {
+            if !has_values && output.aggregate.is_some() {
                 self.fail::<()>(
                     span,
                     format!("`{name}` aggregates, but this task has only one result"),
                     "use `source` instead",
                 );
-            } else if !is_step
+            } else if gives_list
                 && output.aggregate.is_none()
                 && output.source.is_none()
-                && !["result", "errors"].contains(&&**name)
+                && !["result", "errors", "accumulator"].contains(&&**name)
             {
                 self.fail::<()>(
                     span,

@@ -2,12 +2,12 @@
 
 use std::time::Duration;
 
-use wf_proto::ErrorCode;
+use wf_proto::{ErrorCode, NodeId};
 
-use super::{Lowering, fields::Fields, scalars::one_or_many};
+use super::{At, Lowering, Role, Stage, fields::Fields, scalars::one_or_many};
 use crate::{
-    plan::{ErrorMatch, OnError, Pattern, RetryPolicy},
-    tree::Tree,
+    plan::{ErrorMatch, Modification, OnError, Pattern, RetryPolicy},
+    tree::{Entry, Shape, Tree},
 };
 
 impl Lowering {
@@ -84,23 +84,98 @@ impl Lowering {
         })
     }
 
-    pub(super) fn on_error(&mut self, fields: &mut Fields<'_>) -> Option<OnError> {
-        let tree = fields.take("on_error")?;
-        if tree.entries().is_none() {
-            return self.strategy(tree);
-        }
-        self.mapping(tree, "an error policy", |this, fields| {
-            this.refuse_unavailable(fields, &["fallback_task", "modification", "notify"]);
-            let strategy = this.require(fields, "strategy", "continue")?;
-            this.strategy(strategy)
-        })
+    pub(super) fn policies_before_body(&mut self, node: NodeId, fields: &mut Fields<'_>) {
+        (self.nodes[node].retry, self.nodes[node].timeout) = (self.retry(fields), self.timeout(fields));
     }
 
-    fn strategy(&mut self, tree: &Tree) -> Option<OnError> {
-        if let Some(word @ ("fallback" | "retry_with_modification")) = tree.as_str() {
-            return self.unavailable(tree.span, word);
+    /// These depend on the task's kind: `defaults` are for tasks with an executor.
+    pub(super) fn policies_after_body(&mut self, node: NodeId, fields: &mut Fields<'_>) {
+        let task = &mut self.nodes[node];
+        let has_executor = matches!(task.kind(), "shell" | "function" | "prompt" | "workflow");
+        if has_executor {
+            task.retry = task.retry.take().or_else(|| self.file.retry.clone());
+            task.timeout = task.timeout.or(self.file.timeout);
         }
-        self.choice(tree, "an error strategy", &[("fail", &OnError::Fail), ("continue", &OnError::Continue)])
-            .cloned()
+        if let ("conditional" | "parallel", Some(entry)) = (task.kind(), fields.entry("retry")) {
+            self.fail::<()>(
+                entry.key_span,
+                "this task has nothing of its own to retry",
+                "move `retry` to its branches",
+            );
+        }
+        let policy = match (fields.take("on_error"), self.file.on_error.clone()) {
+            (Some(own), _) => self.on_error(node, own, false),
+            (None, Some(default)) if has_executor => self.on_error(node, &default, true),
+            _ => None,
+        };
+        self.nodes[node].on_error = policy.unwrap_or_default();
+    }
+
+    /// `link` sets the policy of a task with a fallback.
+    fn on_error(&mut self, node: NodeId, tree: &Tree, is_default: bool) -> Option<OnError> {
+        let strategies =
+            ["fail", "continue", "fallback", "retry_with_modification"].map(|strategy| (strategy, strategy));
+        let as_mapping = Tree {
+            span: tree.span,
+            shape: Shape::Mapping(vec![Entry {
+                key: "strategy".into(),
+                key_span: tree.span,
+                value: tree.clone(),
+            }]),
+        };
+        self.mapping(
+            if tree.entries().is_some() { tree } else { &as_mapping },
+            "an error policy",
+            |this, fields| {
+                this.refuse_unavailable(fields, &["notify"]);
+                let strategy = this
+                    .require(fields, "strategy", "continue")
+                    .and_then(|tree| this.choice(tree, "an error strategy", &strategies));
+                let Some(strategy) = strategy else {
+                    return fields.take_any(&["fallback_task", "modification"]).first().and(None);
+                };
+                match strategy {
+                    "fallback" => {
+                        let task = this.require(fields, "fallback_task", "ID")?;
+                        this.refer(
+                            node,
+                            if is_default { Role::DefaultFallback } else { Role::Fallback },
+                            task,
+                        )
+                        .and(None)
+                    }
+                    "retry_with_modification" => {
+                        let modification =
+                            this.require(fields, "modification", "{use_different_model: claude-opus}")?;
+                        match this.nodes[node].kind() {
+                            "prompt" => this
+                                .modification(node, modification)
+                                .map(|modification| OnError::Modify(Box::new(modification))),
+                            _ if is_default || this.notes[node].broken => None,
+                            _ => this.fail(
+                                fields.span,
+                                "only a prompt can be modified",
+                                "use `retry`, or a `fallback`",
+                            ),
+                        }
+                    }
+                    "continue" => Some(OnError::Continue),
+                    _ => Some(OnError::Fail),
+                }
+            },
+        )
+    }
+
+    fn modification(&mut self, node: NodeId, tree: &Tree) -> Option<Modification> {
+        let at = At(node, Stage::Retry);
+        self.mapping(tree, "a modification", |this, fields| {
+            Some(Modification {
+                adjust_prompt: fields
+                    .take("adjust_prompt")
+                    .and_then(|tree| this.inline_template(at, tree, false)),
+                reduce_complexity: this.flag(fields, "reduce_complexity").unwrap_or(false),
+                model: fields.take("use_different_model").and_then(|tree| this.model(at, tree)),
+            })
+        })
     }
 }

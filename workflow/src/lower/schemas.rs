@@ -98,7 +98,7 @@ impl Lowering {
     }
 
     /// Adds the shared schemas that `document` refers to.
-    fn complete(&mut self, mut document: Value, tree: &Tree) -> Option<Schema> {
+    pub(super) fn complete(&mut self, mut document: Value, tree: &Tree) -> Option<Schema> {
         // Models, and OpenAI's API, expect a schema to say at its top what it is.
         let only_reference =
             document.get("$ref").filter(|_| document.as_object().is_some_and(|fields| fields.len() == 1));
@@ -132,7 +132,7 @@ impl Lowering {
         })
     }
 
-    fn subschema(&mut self, tree: &Tree) -> Option<Value> {
+    pub(super) fn subschema(&mut self, tree: &Tree) -> Option<Value> {
         let entries = match &tree.shape {
             Shape::Scalar(Value::Bool(accepts)) => return Some((*accepts).into()),
             Shape::Scalar(_) | Shape::List(_) => {

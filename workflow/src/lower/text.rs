@@ -5,10 +5,27 @@ use wf_proto::Value;
 use super::{At, Form, Lowering, fields::Fields};
 use crate::{
     Expression, Template, Templated,
+    diagnostic::Diagnostic,
+    expr::Mentions,
     plan::Name,
     source::Span,
+    template::TemplateError,
     tree::{Shape, Tree},
 };
+
+/// The first five are how a task can have ended.
+const STATUSES: [&str; 10] = [
+    "completed",
+    "failed",
+    "skipped",
+    "aborted",
+    "cancelled",
+    "pending",
+    "waiting",
+    "ready",
+    "running",
+    "retrying",
+];
 
 impl Lowering {
     pub(super) fn template(
@@ -18,14 +35,38 @@ impl Lowering {
         span: Span,
         is_command: bool,
     ) -> Option<Template> {
-        match Template::parse(source, is_command) {
-            Ok((template, reads)) => {
-                reads.into_iter().for_each(|path| self.mention(at, Form::Template, path, span));
-                Some(template)
-            }
-            Err(error) => {
-                self.fail(self.diagnostics.sources.narrow(span, &error.culprit), error.message, error.help)
-            }
+        let (template, mentions) = Template::parse(source, is_command)
+            .map(Some)
+            .unwrap_or_else(|error| self.template_error(span, error))?;
+        self.note_mentions(at, Form::Template, mentions, span);
+        Some(template)
+    }
+
+    pub(super) fn template_error<T>(&mut self, span: Span, error: TemplateError) -> Option<T> {
+        self.fail(self.diagnostics.sources.narrow(span, &error.culprit), error.message, error.help)
+    }
+
+    pub(super) fn note_mentions(
+        &mut self,
+        at: At,
+        form: Form,
+        Mentions { reads, compared }: Mentions,
+        span: Span,
+    ) {
+        reads.into_iter().for_each(|path| self.mention(at, form, path, span));
+        let is_status =
+            |path: &[String]| matches!(path, [tasks, _, field] if tasks == "tasks" && field == "status");
+        for (_, word) in
+            compared.iter().filter(|(path, word)| is_status(path) && !STATUSES.contains(&word.as_str()))
+        {
+            let diagnostic = Diagnostic::error(format!("no status is `{word}`"))
+                .at(self.diagnostics.sources.narrow(span, word));
+            self.diagnostics.push(match word.to_lowercase().as_str() {
+                "success" | "succeeded" | "successful" | "ok" | "done" => {
+                    diagnostic.help("did you mean `completed`? `tasks.ID.success` says the same")
+                }
+                _ => diagnostic.suggest(word, STATUSES[..5].iter().copied()),
+            });
         }
     }
 
@@ -83,10 +124,7 @@ impl Lowering {
     /// An expression over the run's context.
     pub(super) fn expression(&mut self, at: At, tree: &Tree) -> Option<Expression> {
         let expression = self.local_expression(tree)?;
-        expression
-            .reads()
-            .iter()
-            .for_each(|path| self.mention(at, Form::Expression, path.clone(), tree.span));
+        self.note_mentions(at, Form::Expression, expression.mentions(), tree.span);
         Some(expression)
     }
 

@@ -1,53 +1,158 @@
-//! The top level of a workflow file.
+//! The top level of a workflow file, nested or not.
 
-use std::path::Path;
+use std::{
+    path::{Path, PathBuf},
+    rc::Rc,
+};
 
 use wf_proto::{NodeId, Value, limits};
 
-use super::{
-    At, FileScope, Lowering, Stage,
-    fields::{Fields, Named},
-    scalars::one_or_many,
-};
+use super::{At, FileScope, Lowering, Role, Stage, fields::Fields, scalars::one_or_many};
 use crate::{
-    Schema,
-    plan::{Body, Graph, Parameter},
+    diagnostic::Diagnostic,
+    plan::{Body, Graph},
     source::Span,
     tree::{Shape, Tree},
 };
 
 const EXAMPLE: &str = "add at least one task, such as `tasks: [{id: hello, shell: echo hello}]`";
+/// Where `ref` looks, from the project's root.
+const LIBRARY: &str = ".wf/workflows";
 
 impl Lowering {
     /// Lowers the root, and returns where its parameters are declared.
-    pub fn workflow(&mut self, tree: &Tree, file: &Path, folder: &Path) -> Vec<Span> {
+    pub fn root_workflow(&mut self, file: &Path) -> Option<Vec<Span>> {
+        let tree = self.read_yaml(file, None)?;
         let node = self.add_node(None, tree.span);
-        self.file =
+        let (graph, about, parameter_spans) = self.workflow(node, &tree, file);
+        (self.nodes[node].body, self.nodes[node].about) = (Body::Graph(Box::new(graph)), about);
+        Some(parameter_spans)
+    }
+
+    /// The executor `workflow`.
+    pub(super) fn nested_workflow(&mut self, node: NodeId, tree: &Tree) -> Option<Graph> {
+        let (file, span) = match tree.entries() {
+            None => (self.path(tree)?, tree.span),
+            Some(_) => self.mapping(tree, "`workflow`", |this, fields| {
+                let entries = fields.take_any(&["file", "ref"]);
+                let entry = this.only_one(&entries).or_else(|| {
+                    this.fail(fields.span, "this names no workflow", "add `file: FILE` or `ref: NAME`")
+                })?;
+                let file = if &*entry.key == "file" {
+                    this.path(&entry.value)
+                } else {
+                    this.library_file(&entry.value)
+                };
+                Some((file?, entry.value.span))
+            })?,
+        };
+        let real = file.canonicalize().unwrap_or_default();
+        if let Some(first) = self.open_files.iter().position(|(open, _)| *open == real) {
+            let names: Vec<String> = self.open_files[first..]
+                .iter()
+                .map(|(_, name)| name)
+                .chain([&file])
+                .map(|name| name.display().to_string())
+                .collect();
+            return self.fail(
+                span,
+                format!("cycle: {}", names.join(" -> ")),
+                "a workflow cannot run itself; a `loop` repeats a task",
+            );
+        }
+        let tree = self.read_yaml(&file, Some(span))?;
+        let graph = self.workflow(node, &tree, &file).0;
+        self.check_arguments(node, &graph, span);
+        Some(graph)
+    }
+
+    fn library_file(&mut self, tree: &Tree) -> Option<PathBuf> {
+        let (name, library) = (self.text(tree, "`ref`")?, self.root.join(LIBRARY));
+        let is_yaml = |path: &PathBuf| path.extension().is_some_and(|end| end == "yaml" || end == "yml");
+        let mut files: Vec<PathBuf> = library
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path())
+            .filter(is_yaml)
+            .collect();
+        files.sort();
+        let found = files.iter().find(|file| file.file_stem().is_some_and(|stem| *stem == *name));
+        let here = std::env::current_dir().unwrap_or_default();
+        found.map(|file| file.strip_prefix(&here).unwrap_or(file).to_owned()).or_else(|| {
+            let diagnostic = Diagnostic::error(format!("{LIBRARY} has no workflow `{name}`")).at(tree.span);
+            let diagnostic =
+                diagnostic.suggest(&name, files.iter().filter_map(|file| file.file_stem()?.to_str()));
+            self.report(diagnostic.or_help(format!("save it as {LIBRARY}/{name}.yaml, or name it by `file`")))
+        })
+    }
+
+    /// A nested workflow's parameters are its task's inputs.
+    fn check_arguments(&mut self, node: NodeId, graph: &Graph, span: Span) {
+        let (inputs, parameters) = (&self.nodes[node].inputs, &graph.parameters);
+        for (input, &span) in inputs
+            .iter()
+            .zip(&self.notes[node].input_spans)
+            .filter(|(input, _)| !parameters.iter().any(|known| known.name == input.name))
+        {
+            let diagnostic =
+                Diagnostic::error(format!("`{}` has no parameter `{}`", graph.name, input.name)).at(span);
+            let diagnostic = diagnostic.suggest(&input.name, parameters.iter().map(|known| &*known.name));
+            self.diagnostics.push(diagnostic.or_help("declare it there, or remove it here"));
+        }
+        let is_given = |name: &str| {
+            crate::closest(name, inputs.iter().map(|input| &*input.name))
+                .is_some_and(|near| near == name || !parameters.iter().any(|known| &*known.name == near))
+        };
+        for missing in parameters.iter().filter(|parameter| parameter.required && !is_given(&parameter.name))
+        {
+            let message = format!("`{}` needs the parameter `{}`", graph.name, missing.name);
+            self.diagnostics.push(Diagnostic::error(message).at(span).help("add it to this task's `inputs`"));
+        }
+    }
+
+    /// Also returns what describes the workflow, and where its parameters are declared.
+    fn workflow(&mut self, node: NodeId, tree: &Tree, file: &Path) -> (Graph, Value, Vec<Span>) {
+        let scope =
             FileScope { folder: file.parent().unwrap_or(Path::new("")).to_owned(), ..FileScope::default() };
-        let name = file.file_stem().unwrap_or_default().to_string_lossy().into_owned();
-        let mut graph = Graph { name, folder: folder.to_owned(), ..Graph::default() };
-        let mut parameter_spans = Vec::new();
+        let outer = std::mem::replace(&mut self.file, scope);
+        self.open_files.push((file.canonicalize().unwrap_or_else(|_| file.to_owned()), file.to_owned()));
+        let mut graph = Graph::new(
+            file.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+            self.folder_from_root(file),
+        );
+        let (mut about, mut parameter_spans) = (Value::Null, Vec::new());
         if tree.is_null() {
             self.fail::<()>(tree.span, format!("{} is empty", file.display()), EXAMPLE);
         } else {
             self.mapping(tree, "a workflow", |this, fields| {
-                this.header(node, fields, &mut graph);
+                about = this.header(fields, &mut graph);
                 for named in this.named(fields.take("parameters"), "parameter") {
                     graph.parameters.push(this.parameter(&named));
                     parameter_spans.push(named.span);
                 }
                 graph.tasks = this.tasks(node, fields);
-                this.nodes[node].outputs =
-                    this.workflow_outputs(At(node, Stage::Close), fields.take("outputs"));
-                this.refuse_unavailable(fields, &["hooks", "budget", "triggers"]);
-                Some(())
+                graph.outputs = this.workflow_outputs(At(node, Stage::Close), fields.take("outputs"));
+                this.refuse_unavailable(fields, &["budget", "triggers"]);
+                this.mapping(fields.take("hooks")?, "`hooks`", |this, fields| {
+                    for (key, role) in [
+                        ("on_start", Role::OnStart),
+                        ("on_complete", Role::OnComplete),
+                        ("on_failure", Role::OnFailure),
+                    ] {
+                        fields.take(key).and_then(|tree| this.refer(node, role, tree));
+                    }
+                    Some(())
+                })
             });
         }
-        self.nodes[node].body = Body::Graph(Box::new(graph));
-        parameter_spans
+        self.open_files.pop();
+        self.file = outer;
+        (graph, about, parameter_spans)
     }
 
-    fn header(&mut self, node: NodeId, fields: &mut Fields<'_>, graph: &mut Graph) {
+    fn header(&mut self, fields: &mut Fields<'_>, graph: &mut Graph) -> Value {
         if let Some(version) = fields.take("version") {
             self.choice(
                 version,
@@ -55,24 +160,24 @@ impl Lowering {
                 &[("1.0", ()), ("1", ()), ("1.0.0", ())],
             );
         }
-        if let Some(metadata) = fields.take("metadata") {
-            self.mapping(metadata, "`metadata`", |this, fields| {
-                if let Some(name) = this.text_field(fields, "name") {
-                    graph.name = name.to_string();
-                }
-                this.nodes[node].about = this.about(fields, &["description"]);
-                Some(())
-            });
-        }
         self.shared_schemas(fields.take("schemas"));
         if let Some(defaults) = fields.take("defaults") {
             self.mapping(defaults, "`defaults`", |this, fields| {
                 this.file.retry = this.retry(fields);
                 this.file.timeout = this.timeout(fields);
-                this.file.on_error = this.on_error(fields).unwrap_or_default();
+                this.file.on_error = fields.take("on_error").cloned().map(Rc::new);
                 Some(())
             });
         }
+        let about = fields.take("metadata").and_then(|metadata| {
+            self.mapping(metadata, "`metadata`", |this, fields| {
+                if let Some(name) = this.text_field(fields, "name") {
+                    graph.name = name.to_string();
+                }
+                Some(this.about(fields, &["description"]))
+            })
+        });
+        about.unwrap_or_default()
     }
 
     /// What describes a workflow or task to people: the text fields `keys`, and `tags`.
@@ -105,55 +210,14 @@ impl Lowering {
                 EXAMPLE,
             );
         }
-        if let Err(refusal) = limits::TASKS.check(tasks.len()) {
+        // Those of nested workflows count each time that they are used.
+        if let Err(refusal) = limits::TASKS.check(self.nodes.len() - 1 + tasks.len()) {
             self.fail::<()>(fields.span, refusal.message, "a `map` runs one task over any number of items");
+            fields.abandon();
             return Vec::new();
         }
         let nodes: Vec<NodeId> = tasks.iter().filter_map(|task| self.task(task, graph, true)).collect();
         nodes.iter().enumerate().for_each(|(position, &node)| self.nodes[node].position = position);
         nodes
-    }
-
-    fn parameter(&mut self, named: &Named<'_>) -> Parameter {
-        let mut parameter = Parameter {
-            name: named.name.clone(),
-            schema: None,
-            required: true,
-            default: Value::Null,
-            description: None,
-        };
-        if !named.is_listed && named.value.entries().is_none() {
-            parameter.schema = self.schema(named.value);
-            return parameter;
-        }
-        self.mapping(named.value, "a parameter", |this, fields| {
-            fields.take("name");
-            parameter.schema = fields.take("type").and_then(|tree| this.schema(tree));
-            parameter.description = this.text_field(fields, "description").map(|text| text.to_string());
-            let default = fields.take_even_null("default");
-            parameter.required = this.flag(fields, "required").unwrap_or(true) && default.is_none();
-            parameter.default = this.default_value(default, parameter.schema.as_ref());
-            this.refuse_unavailable(fields, &["sensitive", "validate"]);
-            Some(())
-        });
-        parameter
-    }
-
-    /// A `default`, checked against the type that it stands beside.
-    pub(super) fn default_value(&mut self, tree: Option<&Tree>, schema: Option<&Schema>) -> Value {
-        let Some(tree) = tree.filter(|tree| !tree.is_null()) else { return Value::Null };
-        let wants_text = schema.is_some_and(|schema| schema.part().types() == ["string"]);
-        let value = match tree.shape {
-            Shape::Scalar(_) if wants_text => self.text(tree, "`default`").into(),
-            _ => tree.to_value(),
-        };
-        if let Some(Err(cause)) = schema.map(|schema| schema.check(&value)) {
-            self.fail::<()>(
-                tree.span,
-                format!("this default does not fit its type: {cause}"),
-                "change the default or the type",
-            );
-        }
-        value
     }
 }

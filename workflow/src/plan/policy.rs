@@ -4,12 +4,26 @@ use std::{sync::OnceLock, time::Duration};
 
 use regex::Regex;
 use serde::{Deserialize, Serialize};
-use wf_proto::{ErrorCode, NodeId, TaskError};
+use wf_proto::{ErrorCode, NodeId, TaskError, is_default};
+
+use crate::{Template, Templated};
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Edge {
     pub task: NodeId,
     pub kind: EdgeKind,
+    /// From `skip_on`: this task is skipped unless the other completes.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skips: bool,
+    /// The other is a conditional that has this task as a target.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub chooses: bool,
+}
+
+impl Edge {
+    pub fn new(task: NodeId, kind: EdgeKind) -> Self {
+        Self { task, kind, skips: false, chooses: false }
+    }
 }
 
 /// From the most tolerant to the strictest. Each waits for the other task to end.
@@ -26,12 +40,23 @@ pub enum EdgeKind {
     Data,
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum OnError {
     #[default]
     Fail,
     Continue,
+    Fallback(NodeId),
+    Modify(Box<Modification>),
+}
+
+/// How a prompt's attempts after the first differ from it.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Modification {
+    /// Follows the prompt.
+    pub adjust_prompt: Option<Template>,
+    pub reduce_complexity: bool,
+    pub model: Option<Templated>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -62,6 +87,16 @@ pub struct Pattern {
     compiled: OnceLock<Option<Regex>>,
 }
 
+impl OnError {
+    pub fn is_fail(&self) -> bool {
+        matches!(self, Self::Fail)
+    }
+
+    pub fn is_continue(&self) -> bool {
+        matches!(self, Self::Continue)
+    }
+}
+
 impl Default for RetryPolicy {
     fn default() -> Self {
         Self {
@@ -78,8 +113,12 @@ impl Default for RetryPolicy {
 
 impl RetryPolicy {
     pub fn retries(&self, error: &TaskError) -> bool {
-        let any = |matches: &[ErrorMatch]| matches.iter().any(|candidate| candidate.matches(error));
-        (self.retry_on.is_empty() || any(&self.retry_on)) && !any(&self.abort_on)
+        (self.retry_on.is_empty() || self.retry_on.iter().any(|listed| listed.matches(error)))
+            && !self.aborts(error)
+    }
+
+    pub fn aborts(&self, error: &TaskError) -> bool {
+        self.abort_on.iter().any(|listed| listed.matches(error))
     }
 
     /// The delay after the `failures`-th failure. `chance` is between 0 and 1; jitter adds up to a
@@ -98,7 +137,9 @@ impl ErrorMatch {
         let found = |pattern: &Pattern| {
             pattern.is_match(&error.message) || log.is_some_and(|log| pattern.is_match(log))
         };
-        self.code.is_none_or(|code| code == error.code) && self.pattern.as_ref().is_none_or(found)
+        let cause = error.details.get(TaskError::CAUSE).and_then(|cause| cause.as_str());
+        self.code.is_none_or(|code| code == error.code || Some(code.name()) == cause)
+            && self.pattern.as_ref().is_none_or(found)
     }
 }
 

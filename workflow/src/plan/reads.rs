@@ -14,11 +14,14 @@ use super::Name;
 #[serde(default)]
 pub struct PhaseReads {
     #[serde(skip_serializing_if = "is_default")]
+    pub conditions: Reads,
+    #[serde(skip_serializing_if = "is_default")]
     pub gate: Reads,
     #[serde(skip_serializing_if = "is_default")]
     pub start: Reads,
+    /// A workflow's outputs, or what a sequence evaluates between its steps.
     #[serde(skip_serializing_if = "is_default")]
-    pub close: Reads,
+    pub later: Reads,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -44,7 +47,9 @@ pub struct Reads {
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct TaskRead {
-    /// Its status, error or times.
+    #[serde(skip_serializing_if = "is_default")]
+    pub times: bool,
+    /// Its status or error.
     #[serde(skip_serializing_if = "is_default")]
     pub state: bool,
     #[serde(skip_serializing_if = "is_default")]
@@ -60,4 +65,14 @@ pub enum Local {
     Item(NodeId),
     Index(NodeId),
     Input(NodeId),
+    Previous(NodeId),
+    /// The accumulator by its own name, and as a field of `accumulator`.
+    Accumulator(NodeId),
+    Accumulators(NodeId),
+    /// The error that this fallback or hook was called for.
+    Cause(NodeId),
+    /// These three are of the step that has just ended, or of the task's own last attempt.
+    Result,
+    Outputs,
+    Error,
 }

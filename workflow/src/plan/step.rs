@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Name;
-use crate::{Schema, Template, Templated};
+use wf_proto::{Model, TaskError, Value};
+
+use super::{Models, Name};
+use crate::{Context, Mustache, Schema, Template, Templated};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -23,6 +25,7 @@ pub enum Parser {
     Text,
     Json,
     Lines,
+    Markdown,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -43,8 +46,10 @@ pub struct Function {
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Prompt {
-    pub template: Template,
+    pub text: PromptText,
     pub parser: Parser,
+    /// Whether a reply that does not fit may be asked for again.
+    pub repairs: bool,
     pub system_prompt: Option<Templated>,
     pub model: Option<Templated>,
     pub temperature: Option<Templated>,
@@ -57,4 +62,42 @@ pub struct Prompt {
 pub enum OutputSchema {
     Fixed(Schema),
     Computed(Templated),
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PromptText {
+    Jinja(Template),
+    Mustache(Mustache),
+    /// Sent as it is, followed by the task's inputs.
+    Raw(Name),
+}
+
+impl PromptText {
+    pub fn render(&self, context: &Context) -> Result<String, TaskError> {
+        match self {
+            Self::Jinja(template) => template.render(&context.root()),
+            Self::Mustache(template) => template.render(&context.root()),
+            Self::Raw(text) => {
+                let inputs = context.inputs().iter().filter(|(_, value)| !value.is_null());
+                let separator = |index| if index == 0 && text.ends_with('\n') { "\n" } else { "\n\n" };
+                Ok(inputs.enumerate().fold(text.to_string(), |text, (index, (name, value))| {
+                    format!("{text}{}<{name}>\n{value}\n</{name}>", separator(index))
+                }))
+            }
+        }
+    }
+}
+
+impl Prompt {
+    pub const USUAL_MAX_TOKENS: u64 = 4096;
+
+    /// `None` if the model is computed, and so known only when the task runs.
+    pub fn fixed_model(&self, models: &Models) -> Option<Result<Model, TaskError>> {
+        let name = match &self.model {
+            Some(model) => Some(model.fixed().map(Value::to_string)?),
+            None => None,
+        };
+        Some(models.resolve(name.as_deref()))
+    }
 }

@@ -6,7 +6,7 @@ use wf_proto::{Value, is_default};
 use super::Name;
 use crate::{Expression, Schema, Template, Templated};
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Parameter {
     pub name: Name,
     pub schema: Option<Schema>,
@@ -14,6 +14,22 @@ pub struct Parameter {
     /// Null if there is none.
     pub default: Value,
     pub description: Option<String>,
+    pub rules: Vec<Rule>,
+    pub sensitive: bool,
+}
+
+/// One entry of `validate`.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Rule {
+    pub test: Test,
+    pub message: Option<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Test {
+    Holds(Expression),
+    Fits(Schema),
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -27,6 +43,10 @@ pub struct Input {
     /// Stands in when the source has no value.
     #[serde(default, skip_serializing_if = "Value::is_null")]
     pub default: Value,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub rules: Vec<Rule>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub sensitive: bool,
     /// The task's `when` reads it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub gates: bool,
@@ -62,13 +82,14 @@ pub enum Encoding {
     Base64,
 }
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Output {
     pub name: Name,
     pub source: Option<Expression>,
     pub aggregate: Option<Aggregate>,
     pub schema: Option<Schema>,
     pub optional: bool,
+    pub sensitive: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -78,4 +99,54 @@ pub enum Aggregate {
     Merge,
     First,
     Last,
+}
+
+impl Input {
+    pub fn new(name: Name, source: Source) -> Self {
+        Self {
+            name,
+            source,
+            schema: None,
+            optional: false,
+            default: Value::Null,
+            rules: Vec::new(),
+            sensitive: false,
+            gates: false,
+            shared: false,
+        }
+    }
+}
+
+impl Source {
+    pub fn nothing() -> Self {
+        Self::Literal(Templated::Fixed(Value::Null))
+    }
+}
+
+impl Rule {
+    /// `$` is the value. So are `value` and its own `name`; `parameters` is `others`.
+    pub fn check(&self, name: &str, value: &Value, others: &Value) -> Result<(), String> {
+        let cause = match &self.test {
+            Test::Fits(schema) => schema.check(value).err(),
+            Test::Holds(condition) => {
+                let is_field = |first: &String| value.get(first).is_some();
+                let is_named = |first: &String| {
+                    !is_field(first) && [name, "value", "parameters"].contains(&first.as_str())
+                };
+                let named = Value::object([
+                    ("parameters", others.clone()),
+                    ("value", value.clone()),
+                    (name, value.clone()),
+                ]);
+                let root = if condition.reads().iter().filter_map(|path| path.first()).any(is_named) {
+                    &named
+                } else {
+                    value
+                };
+                (!condition.holds(root).map_err(|error| error.message)?)
+                    .then(|| format!("`{}` does not hold", condition.source()))
+            }
+        };
+        cause.map_or(Ok(()), |cause| Err(self.message.clone().unwrap_or(cause)))
+    }
 }

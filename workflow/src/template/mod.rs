@@ -1,6 +1,8 @@
 //! Jinja templates. A value is never rendered again, and in a command it stays data.
 
+pub mod dialects;
 mod jinja;
+mod mustache;
 mod script;
 mod syntax;
 mod templated;
@@ -15,8 +17,8 @@ use serde::{Deserialize, Serialize};
 use wf_proto::{ErrorCode, TaskError, Value, is_default, limits};
 
 use self::script::Piece;
-pub use self::{script::Script, syntax::TemplateError, templated::Templated};
-use crate::expr::ReadPath;
+pub use self::{mustache::Mustache, script::Script, syntax::TemplateError, templated::Templated};
+use crate::expr::Mentions;
 
 const NAME: &str = "template";
 
@@ -39,7 +41,7 @@ pub struct Template {
 
 impl Template {
     /// Also returns what the template reads.
-    pub(crate) fn parse(source: &str, is_command: bool) -> Result<(Self, Vec<ReadPath>), TemplateError> {
+    pub(crate) fn parse(source: &str, is_command: bool) -> Result<(Self, Mentions), TemplateError> {
         let source = syntax::quote_task_ids(source);
         let found =
             if has_tags(&source) { syntax::analyse(&source, is_command)? } else { Default::default() };
@@ -51,11 +53,16 @@ impl Template {
             text: OnceLock::new(),
             expression: OnceLock::new(),
         };
-        Ok((template, found.reads))
+        Ok((template, Mentions { reads: found.reads, compared: found.compared }))
     }
 
     pub fn source(&self) -> &str {
         &self.source
+    }
+
+    /// What stands in the braces, if the template is exactly one `{{ … }}`.
+    pub(crate) fn whole(&self) -> Option<&str> {
+        self.source.get(self.whole.clone()?)
     }
 
     /// The text, if there is nothing to fill in.
@@ -72,7 +79,7 @@ impl Template {
 
     /// Exactly one `{{ … }}` keeps its value's type, and gives `None` for a missing property.
     pub fn evaluate(&self, context: &Value) -> Result<Option<Value>, TaskError> {
-        let Some(whole) = self.whole.clone().and_then(|whole| self.source.get(whole)) else {
+        let Some(whole) = self.whole() else {
             return self.render(context).map(|text| Some(text.into()));
         };
         let compile = || Arc::new(jinja::environment(false).compile_expression_owned(whole.to_owned()));

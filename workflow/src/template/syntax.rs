@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use minijinja::{
     ErrorKind, machinery,
-    machinery::ast::{Call, CallArg, Expr, Macro, Stmt},
+    machinery::ast::{BinOpKind, Call, CallArg, Expr, Macro, Stmt},
 };
 
 use super::jinja;
@@ -48,6 +48,7 @@ pub struct TemplateError {
 #[derive(Debug, Default)]
 pub struct Analysis {
     pub reads: Vec<ReadPath>,
+    pub compared: Vec<(ReadPath, String)>,
     pub raw: Vec<Range<usize>>,
     pub whole: Option<Range<usize>>,
 }
@@ -194,7 +195,7 @@ impl<'a> Walk<'a> {
                     ["include", "import", "extends"].into_iter().find(|word| self.source.contains(word));
                 self.refuse(
                     "a template cannot load another template",
-                    "read the file as a `file` input",
+                    "in a prompt, name it under `partials`; elsewhere, read it as a `file` input",
                     keyword,
                 );
             }
@@ -263,7 +264,13 @@ impl<'a> Walk<'a> {
                 self.expressions([&slice.start, &slice.stop, &slice.step].into_iter().flatten());
             }
             Expr::UnaryOp(operation) => self.expression(&operation.expr),
-            Expr::BinOp(operation) => self.expressions([&operation.left, &operation.right]),
+            Expr::BinOp(operation) => {
+                if matches!(operation.op, BinOpKind::Eq | BinOpKind::Ne | BinOpKind::In) {
+                    self.comparison(&operation.left, &operation.right);
+                    self.comparison(&operation.right, &operation.left);
+                }
+                self.expressions([&operation.left, &operation.right]);
+            }
             Expr::Compare(chain) => {
                 self.expressions(chain.ops.iter().map(|op| &op.expr).chain([&chain.expr]))
             }
@@ -298,6 +305,18 @@ impl<'a> Walk<'a> {
             Expr::Tuple(tuple) => self.expressions(&tuple.items),
             Expr::Map(map) => self.expressions(map.keys.iter().chain(&map.values)),
         }
+    }
+
+    fn comparison(&mut self, side: &Expr<'a>, other: &Expr<'a>) {
+        let (Some(path), Some(constant)) = (fixed_path(side), other.as_const()) else { return };
+        let words = if constant.as_str().is_some() {
+            vec![constant]
+        } else {
+            constant.try_iter().into_iter().flatten().collect()
+        };
+        self.analysis
+            .compared
+            .extend(words.iter().filter_map(|word| Some((path.clone(), word.as_str()?.to_owned()))));
     }
 
     fn refuse(&mut self, message: &str, help: &str, culprit: Option<&str>) {

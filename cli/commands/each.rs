@@ -1,0 +1,135 @@
+//! `wf run --each`
+
+use std::time::{Duration, Instant};
+
+use indicatif::{HumanCount, ProgressBar, ProgressStyle};
+use wf_backend::{RunLock, members::Roster};
+use wf_client::{BatchRun, Client, Error, Result, Run, Settings, Submission};
+use wf_proto::{ErrorCode, RunId};
+
+use crate::{
+    engine::Engine,
+    exit::Exit,
+    report,
+    signals::StopSignals,
+    terminal::{self, count, say},
+};
+
+/// Rows under way: enough to keep every slot busy, and few enough that lines come early.
+const WINDOW: std::ops::RangeInclusive<usize> = 64..=4096;
+const LINE_EVERY: Duration = Duration::from_secs(5);
+
+pub async fn run(client: &Client, id: RunId, submission: Submission) -> Result<Exit> {
+    if client.run(&id).await?.is_some() {
+        return Err(Error::Usage(format!("`{id}` is the id of a single run; choose another")));
+    }
+    let (settings, engine) = (submission.settings.clone(), Engine::new(&submission.settings));
+    if client.backend.is_embedded() {
+        engine.check(&submission.plan, &[], &submission.root).await?;
+    }
+    let lock = lock(client, &id)?;
+    see_through(client, &settings, &engine, client.submit_batch(id, submission, None).await?, lock).await
+}
+
+/// `None` in a cluster.
+pub fn lock(client: &Client, id: &RunId) -> Result<Option<RunLock>> {
+    match client.backend.lock(id)? {
+        None if client.backend.is_embedded() => Err(Error::Usage(format!(
+            "another process is running the rows of `{id}`; wait for it, or stop it"
+        ))),
+        lock => Ok(lock),
+    }
+}
+
+pub async fn see_through(
+    client: &Client,
+    settings: &Settings,
+    engine: &Engine,
+    mut batch: BatchRun<'_>,
+    lock: Option<RunLock>,
+) -> Result<Exit> {
+    let (id, total, mut first_failed) = (batch.id.clone(), batch.rows.len(), None);
+    say(format_args!("Run {id} of {}, for {}", batch.spec.workflow, count(total, "row")));
+    let mut signals = StopSignals::listen()?;
+    let printing = async {
+        tokio::select! {
+            printed = print_rows(client, settings, &mut batch, &mut first_failed) => printed.map(|()| false),
+            () = signals.next() => Ok(true),
+        }
+    };
+    let was_interrupted = match lock {
+        Some(lock) => {
+            let printed = engine.drive(client, &id, true, printing).await;
+            lock.release();
+            printed
+        }
+        None => printing.await,
+    };
+    let again = report::command(settings, "resume", &id);
+    let was_interrupted = was_interrupted.inspect_err(|_| say(format_args!("To go on: {again}")))?;
+
+    let error = first_failed.as_ref().and_then(|run| Some((run, run.state.error.as_ref()?)));
+    if let Some((_, error)) = error.filter(|(_, error)| error.code == ErrorCode::Setup) {
+        return Err(Error::Usage(terminal::harmless(&error.message)));
+    } else if let Some((run, error)) = error {
+        report::explain(client, settings, run, error).await?;
+    }
+    say(format_args!("Run {id} of {}: {}", batch.spec.workflow, counts(&batch)));
+    if batch.completed == total && !was_interrupted {
+        return Ok(Exit::Done);
+    }
+    say(format_args!("To run what is left, and print all rows again: {again}"));
+    Ok(if was_interrupted { Exit::Interrupted } else { Exit::Failed })
+}
+
+fn counts(batch: &BatchRun<'_>) -> String {
+    let others = [(batch.failed, "failed"), (batch.rows.len() - batch.completed - batch.failed, "to go")];
+    let others = others
+        .into_iter()
+        .filter(|(number, _)| *number > 0)
+        .map(|(number, word)| format!(", {} {word}", HumanCount(number as u64)));
+    format!("{} completed{}", count(batch.completed, "row"), others.collect::<String>())
+}
+
+async fn print_rows(
+    client: &Client,
+    settings: &Settings,
+    batch: &mut BatchRun<'_>,
+    first_failed: &mut Option<Run>,
+) -> Result<()> {
+    let style = ProgressStyle::with_template("{bar:30.cyan/dim} {msg} · ETA {eta}")
+        .expect("the template is a constant");
+    let bar = ProgressBar::new(batch.rows.len() as u64)
+        .with_style(style.progress_chars("━╸─"))
+        .with_finish(indicatif::ProgressFinish::AndClear);
+    let (mut window, mut looked_at) = (0, Instant::now());
+    loop {
+        let is_due = looked_at.elapsed() >= LINE_EVERY;
+        if window == 0 || is_due {
+            let slots = if client.backend.is_embedded() {
+                settings.slots
+            } else {
+                Roster::read(&client.backend.store).await?.slots()
+            };
+            (window, looked_at) =
+                ((2 * slots.0.iter().sum::<usize>()).clamp(*WINDOW.start(), *WINDOW.end()), Instant::now());
+        }
+        if is_due && let Some(role) = client.missing_role().await? {
+            bar.suspend(|| {
+                say(format_args!("the cluster has no {role}; the rows go on once `wf {role}` is started"))
+            });
+        } else if is_due && bar.is_hidden() {
+            say(counts(batch));
+        }
+        let Some(ended) = batch.advance(window).await? else { return Ok(()) };
+        let lines: String = ended.iter().map(|row| row.line.to_json() + "\n").collect();
+        if !lines.is_empty() {
+            bar.suspend(|| terminal::print_bytes(lines.as_bytes()))?;
+        }
+        *first_failed = first_failed
+            .take()
+            .or(ended.into_iter().map(|row| row.run).find(|run| run.state.error.is_some()));
+        bar.set_position((batch.completed + batch.failed) as u64);
+        bar.set_message(counts(batch));
+    }
+}

@@ -1,0 +1,195 @@
+//! `wf resume`
+
+use wf_client::{BatchRun, Client, Error, Result, Run, Settings, Submission};
+use wf_proto::{Command, NodeId, Packer, Project, Resume, RunStatus, TaskStatus};
+use wf_workflow::{Arguments, Plan};
+
+use super::{Invocation, each, probe_broker};
+use crate::{
+    args::ResumeArgs,
+    attend::Attendance,
+    exit::Exit,
+    report,
+    terminal::{self, count, say},
+};
+
+const MOST_STALE_NAMED: usize = 5;
+
+pub async fn resume(mut invocation: Invocation, args: ResumeArgs) -> Result<Exit> {
+    let (settings, client) = invocation.open_for(&args.run.name).await?;
+    invocation.overrides.model.clone_from(&args.model);
+    let mut request = Resume {
+        changed: args.changed,
+        all_failed: args.all_failed,
+        checked: client.backend.is_embedded(),
+        ..Resume::default()
+    };
+    let edits = (args.reload || args.changed)
+        .then(|| Arguments { assignments: args.params.clone(), ..Arguments::default() });
+    probe_broker(&settings).await?;
+    if let Ok(id) = args.run.name.parse()
+        && let Some(batch) = client.batch(&id).await?
+    {
+        return resume_batch(&invocation, &client, &settings, batch, request, edits, &args).await;
+    }
+
+    let run = client.find(&args.run.name).await?;
+    let mut submission = None;
+    if let Some(arguments) = &edits {
+        let parameters = client
+            .backend
+            .values
+            .unpack(&run.spec.parameters)
+            .await?
+            .as_object()
+            .cloned()
+            .unwrap_or_default();
+        submission = Some(
+            client
+                .reload(
+                    &run.spec,
+                    vec![parameters],
+                    run.id.batch().is_some(),
+                    arguments,
+                    &invocation.overrides,
+                )
+                .await?,
+        );
+    }
+    let plan = match &submission {
+        Some(submission) => submission.plan.clone(),
+        None => client.plans.get(&run.spec.plan).await?,
+    };
+    if let Some(name) = &args.from_task {
+        request.from_task = match &client.paths_named(&run, &plan, name).await?[..] {
+            [only] => Some(only.clone()),
+            several => {
+                return Err(Error::Usage(format!(
+                    "`{name}` names {} tasks; give the path of one, such as `{}`",
+                    several.len(),
+                    several[0]
+                )));
+            }
+        };
+    }
+    let mut packer = Packer::default();
+    if let Some(submission) = &submission {
+        report::warnings(submission);
+        tell_of_stale_tasks(&client, &settings, &run, submission, args.changed).await?;
+        request.reload = Some(client.stage_reload(&run.spec, submission, &mut packer).await?);
+    }
+    go_on(&invocation, &client, &settings, run, (request, packer), args.detach).await
+}
+
+async fn tell_of_stale_tasks(
+    client: &Client,
+    settings: &Settings,
+    run: &Run,
+    submission: &Submission,
+    redoes: bool,
+) -> Result<()> {
+    let stale = client.stale_tasks(run, &submission.plan).await?;
+    let more = if stale.len() > MOST_STALE_NAMED { ", …" } else { "" };
+    let named = format!("{}{more}", stale[..stale.len().min(MOST_STALE_NAMED)].join(", "));
+    let tasks = format!(
+        "{} {} stale",
+        count(stale.len(), "finished task"),
+        if stale.len() == 1 { "is" } else { "are" }
+    );
+    match (stale.is_empty(), redoes) {
+        (true, _) => say(format_args!("Reloaded: {tasks}")),
+        (_, true) => say(format_args!("Reloaded: {tasks}, and will be redone: {named}")),
+        _ => say(format_args!(
+            "Reloaded: {tasks}, and kept: {named}\nTo redo what is stale: {} --changed",
+            report::command(settings, "resume", &run.id)
+        )),
+    }
+    Ok(())
+}
+
+async fn resume_batch(
+    invocation: &Invocation,
+    client: &Client,
+    settings: &Settings,
+    mut batch: BatchRun<'_>,
+    mut request: Resume,
+    edits: Option<Arguments>,
+    args: &ResumeArgs,
+) -> Result<Exit> {
+    if args.detach {
+        return Err(Error::Usage(
+            "the rows of an `--each` are started by the command that prints them, so it cannot detach".into(),
+        ));
+    }
+    let lock = each::lock(client, &batch.id)?;
+    if let Some(arguments) = &edits {
+        let (ids, rows) = batch.rows.into_iter().unzip();
+        let submission = client.reload(&batch.spec, rows, true, arguments, &invocation.overrides).await?;
+        report::warnings(&submission);
+        batch = client.submit_batch(batch.id, submission, Some(ids)).await?;
+        request.reload = Some(batch.spec.clone());
+    }
+    if let Some(path) =
+        args.from_task.as_ref().filter(|path| batch.plan.locate(path, &Default::default()).is_none())
+    {
+        return Err(Error::Usage(format!("{} has no task `{path}`", batch.spec.workflow)));
+    }
+    batch.request = Resume { from_task: args.from_task.clone(), ..request };
+    let engine = invocation.engine_for(settings, &batch.spec)?;
+    if let Project::Folder(root) = &batch.spec.project {
+        engine.check(&batch.plan, &[], root).await?;
+    }
+    each::see_through(client, settings, &engine, batch, lock).await
+}
+
+/// Resumes the run if it needs that, and stays with it. The packer holds what the request refers to.
+pub async fn go_on(
+    invocation: &Invocation,
+    client: &Client,
+    settings: &Settings,
+    run: Run,
+    (request, packer): (Resume, Packer),
+    detach: bool,
+) -> Result<Exit> {
+    let spec = request.reload.as_ref().unwrap_or(&run.spec);
+    let engine = invocation.engine_for(settings, spec)?;
+    let mut attendance = Attendance { client, settings, run: run.id.clone(), command: None };
+    let mut lock = None;
+    if request.redoes_work() || !matches!(run.state.status, RunStatus::Running | RunStatus::Completed) {
+        lock = client.backend.lock(&run.id)?;
+        // Otherwise another resume has just taken the run, and this one only joins it.
+        if lock.is_some()
+            || request.redoes_work()
+            || !client.backend.is_embedded()
+            || run.id.batch().is_some()
+        {
+            if let Project::Folder(root) = &spec.project {
+                let plan = client.plans.get(&spec.plan).await?;
+                let keeps_finished = request.from_task.is_none() && !request.changed && !request.all_failed;
+                let finished =
+                    if keeps_finished { finished_tasks(client, &run, &plan).await? } else { Vec::new() };
+                engine.check(&plan, &finished, root).await?;
+            }
+            terminal::say(format_args!("Resuming run {} of {}", run.id, spec.workflow));
+            attendance.command = Some(client.send(&run, Command::Resume(Box::new(request)), packer).await?);
+        }
+    }
+    if detach {
+        engine.close().await;
+        attendance.detach(lock).await
+    } else {
+        attendance.drive(&engine, lock).await
+    }
+}
+
+/// The workflow's own tasks that have completed, which need no key and no import any more.
+async fn finished_tasks(client: &Client, run: &Run, plan: &Plan) -> Result<Vec<NodeId>> {
+    let mut finished = Vec::new();
+    for &task in
+        plan.root().tasks.iter().filter(|&&task| plan.needs_check() && plan.nodes[task].called.is_none())
+    {
+        let record = client.backend.task(&run.id, &plan.nodes[task].id).await?;
+        finished.extend(record.filter(|record| record.status == TaskStatus::Completed).map(|_| task));
+    }
+    Ok(finished)
+}

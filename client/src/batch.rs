@@ -1,0 +1,212 @@
+//! `--each`: one run for each row, a window of them at a time.
+//!
+//! A row's run is named after its parameters, so that the same batch finds it again wherever the row has moved.
+
+use std::{collections::HashMap, sync::Arc, time::Duration};
+
+use futures_util::future::try_join_all;
+use wf_backend::{Cursor, Txn, layout};
+use wf_proto::{
+    Batch, Blob, Command, ErrorCode, Hash, Object, PAGE_ITEMS, Packer, Resume, RunId, RunSpec, RunStatus,
+    Value, codec,
+};
+use wf_workflow::Plan;
+
+use crate::{Client, Result, Run, Submission, submit};
+
+const FOLLOW_FOR: Duration = Duration::from_secs(5);
+
+pub type Row = (RunId, Object);
+
+pub struct BatchRun<'a> {
+    client: &'a Client,
+    pub id: RunId,
+    pub spec: RunSpec,
+    pub plan: Arc<Plan>,
+    pub rows: Vec<Row>,
+    /// For the rows that have a run already. With `reload`, they take this batch's workflow.
+    pub request: Resume,
+    /// The rows that are under way, by run, each with the command that it has yet to obey.
+    active: HashMap<RunId, (usize, Option<String>)>,
+    has_ended: Vec<bool>,
+    started: usize,
+    reported: usize,
+    cursor: Cursor,
+    /// A row has failed in a way that all others would.
+    is_halted: bool,
+    pub completed: usize,
+    pub failed: usize,
+}
+
+/// A row that has ended, and its line of the output.
+pub struct RowEvent {
+    pub run: Run,
+    pub line: Value,
+}
+
+impl Client {
+    /// Stores the batch, in place of any earlier one of that id. `ids` are those that its rows had, on a reload.
+    pub async fn submit_batch(
+        &self,
+        id: RunId,
+        submission: Submission,
+        ids: Option<Vec<RunId>>,
+    ) -> Result<BatchRun<'_>> {
+        let mut packer = Packer::default();
+        let spec = self.stage(&submission, &mut packer).await?;
+        let mut seen: HashMap<u64, usize> = HashMap::new();
+        let mut name = |row: &Object| {
+            let digest = Hash::short(&codec::encode(row));
+            match *seen.entry(digest).and_modify(|count| *count += 1).or_insert(1) {
+                1 => id.row(&format!("{digest:016x}")),
+                count => id.row(&format!("{digest:016x}-{count}")),
+            }
+        };
+        let ids = ids.unwrap_or_else(|| submission.rows.iter().map(&mut name).collect());
+        let rows: Vec<Row> = ids.into_iter().zip(submission.rows).collect();
+        let pages = rows
+            .chunks(PAGE_ITEMS)
+            .map(|page| packer.blobs.push_mut(Blob::new(codec::encode(&page))).hash.clone());
+        let batch = Batch { pages: pages.collect(), spec };
+        let mut txn = Txn::default();
+        txn.add_blobs(packer.blobs);
+        txn.put(&layout::batches(), id.as_str(), &batch);
+        self.backend.store.commit(txn).await?;
+        self.batch_run(id, batch.spec, rows).await
+    }
+
+    pub async fn batch(&self, id: &RunId) -> Result<Option<BatchRun<'_>>> {
+        let Some(batch) = self.backend.store.get::<Batch>(&layout::batches(), id.as_str()).await? else {
+            return Ok(None);
+        };
+        let pages =
+            try_join_all(batch.pages.iter().map(|page| self.backend.values.decode::<Vec<Row>>(page))).await?;
+        self.batch_run(id.clone(), batch.spec, pages.concat()).await.map(Some)
+    }
+
+    async fn batch_run(&self, id: RunId, spec: RunSpec, rows: Vec<Row>) -> Result<BatchRun<'_>> {
+        Ok(BatchRun {
+            client: self,
+            plan: self.plans.get(&spec.plan).await?,
+            cursor: self.backend.store.end_of(&layout::batch_events(&id)).await?,
+            has_ended: vec![false; rows.len()],
+            request: Resume { checked: self.backend.is_embedded(), ..Resume::default() },
+            active: HashMap::new(),
+            started: 0,
+            reported: 0,
+            is_halted: false,
+            completed: 0,
+            failed: 0,
+            id,
+            spec,
+            rows,
+        })
+    }
+}
+
+impl BatchRun<'_> {
+    /// Keeps up to `window` rows under way, and returns the next ones in order that have ended, if any.
+    /// `None` once there is nothing more to wait for.
+    pub async fn advance(&mut self, window: usize) -> Result<Option<Vec<RowEvent>>> {
+        let room = if self.is_halted { 0 } else { window.saturating_sub(self.active.len()) };
+        let fresh = self.started..self.rows.len().min(self.started + room);
+        self.started = fresh.end;
+        for (index, started) in
+            fresh.clone().zip(try_join_all(fresh.map(|index| self.start(&self.rows[index]))).await?)
+        {
+            match started {
+                Started::Completed => (self.has_ended[index], self.completed) = (true, self.completed + 1),
+                Started::UnderWay(command) => {
+                    drop(self.active.insert(self.rows[index].0.clone(), (index, command)))
+                }
+            }
+        }
+        if self.has_ended.get(self.reported) != Some(&true) {
+            if self.active.is_empty() {
+                return Ok(None);
+            }
+            self.listen().await?;
+        }
+        let ready = self.has_ended[self.reported..].iter().take(window).take_while(|ended| **ended).count();
+        self.reported += ready;
+        try_join_all(self.rows[self.reported - ready..self.reported].iter().map(|(id, _)| self.report(id)))
+            .await
+            .map(Some)
+    }
+
+    async fn start(&self, (id, parameters): &Row) -> Result<Started> {
+        let (client, mut packer) = (self.client, Packer::default());
+        let parameters = submit::pack_parameters(&self.plan, parameters, &mut packer)?;
+        let Some((spec, state)) = client.backend.run(id).await? else {
+            let spec = RunSpec { parameters, created_at: client.backend.store.now(), ..self.spec.clone() };
+            return client
+                .start(id, spec, self.request.checked, packer)
+                .await
+                .map(|_| Started::UnderWay(None));
+        };
+        let redoes_finished =
+            self.request.changed || self.request.all_failed || self.request.from_task.is_some();
+        match state.status {
+            RunStatus::Completed if !redoes_finished => return Ok(Started::Completed),
+            RunStatus::Running if !self.request.redoes_work() => return Ok(Started::UnderWay(None)),
+            _ => {}
+        }
+        let reload = self.request.reload.as_ref().map(|_| submit::reloaded(&spec, &self.spec, parameters));
+        let command = Command::Resume(Box::new(Resume { reload, ..self.request.clone() }));
+        client
+            .send(&Run { id: id.clone(), spec, state }, command, packer)
+            .await
+            .map(|command| Started::UnderWay(Some(command)))
+    }
+
+    async fn listen(&mut self) -> Result<()> {
+        let client = self.client;
+        let entries = client
+            .backend
+            .store
+            .follow(vec![(layout::batch_events(&self.id), self.cursor)], FOLLOW_FOR)
+            .await?;
+        self.cursor = entries.last().map_or(self.cursor, |entry| entry.cursor);
+        let heard = entries
+            .iter()
+            .filter_map(|entry| self.active.get_key_value(&codec::decode::<RunId>(&entry.bytes).ok()?));
+        let looks = heard.map(|(id, (_, command))| async move {
+            let is_applied = client.is_applied(id, command.as_deref()).await?;
+            Ok::<_, crate::Error>(
+                client
+                    .backend
+                    .run(id)
+                    .await?
+                    .filter(|(_, state)| is_applied && state.status.has_ended())
+                    .map(|(_, state)| (id.clone(), state)),
+            )
+        });
+        for (id, state) in try_join_all(looks).await?.into_iter().flatten() {
+            let Some((index, _)) = self.active.remove(&id) else { continue };
+            self.has_ended[index] = true;
+            *if state.status == RunStatus::Completed { &mut self.completed } else { &mut self.failed } += 1;
+            // All rows have the same keys and imports.
+            self.request.checked |= state.checked;
+            self.is_halted |=
+                state.error.is_some_and(|error| matches!(error.code, ErrorCode::Quota | ErrorCode::Setup));
+        }
+        Ok(())
+    }
+
+    async fn report(&self, id: &RunId) -> Result<RowEvent> {
+        let run = self.client.find(id.as_str()).await?;
+        let line = Value::object([
+            ("run_id", id.as_str().into()),
+            ("status", run.state.status.name().into()),
+            ("outputs", self.client.outputs(&run).await?),
+            ("error", run.state.error.as_ref().map(|error| error.to_value()).into()),
+        ]);
+        Ok(RowEvent { run, line })
+    }
+}
+
+enum Started {
+    Completed,
+    /// With the command that resumes it, if it needed one.
+    UnderWay(Option<String>),
+}

@@ -1,0 +1,120 @@
+//! From a file and arguments to a checked workflow with checked parameters.
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
+};
+
+use wf_proto::{Object, Packer, RunSpec, Timestamp};
+use wf_workflow::{Arguments, Diagnostics, Loaded, Plan};
+
+use crate::{Client, Error, Overrides, Result, Settings, project_root};
+
+/// Nothing has been stored or run.
+pub struct Submission {
+    pub plan: Arc<Plan>,
+    /// The parameters of each run: of just one, but for `--each`.
+    pub rows: Vec<Object>,
+    pub warnings: Diagnostics,
+    pub root: PathBuf,
+    pub settings: Settings,
+    pub(crate) file: PathBuf,
+    pub(crate) model: Option<String>,
+    pub(crate) began: Timestamp,
+}
+
+impl Submission {
+    /// Loads a workflow under its project's settings, and also returns the project's root.
+    pub fn load(file: &Path, overrides: &Overrides) -> Result<(Loaded, PathBuf, Settings)> {
+        let folder = Path::new(".").join(file.parent().unwrap_or(Path::new("")));
+        // If the folder is missing, loading the file says so.
+        let root = project_root(&folder.canonicalize().unwrap_or(folder));
+        let settings = Settings::load(&root, overrides)?;
+        Ok((wf_workflow::load(file, &root, settings.models.clone())?, root, settings))
+    }
+
+    /// With `each`, for every row of that file.
+    pub fn prepare(
+        file: &Path,
+        arguments: &Arguments,
+        each: Option<&Path>,
+        overrides: &Overrides,
+    ) -> Result<Self> {
+        Self::bound_by(file, overrides, each.is_some(), |loaded| match each {
+            Some(rows) => loaded.bind_rows(arguments, rows),
+            None => Ok(vec![loaded.bind(arguments)?]),
+        })
+    }
+
+    fn bound_by(
+        file: &Path,
+        overrides: &Overrides,
+        is_batch: bool,
+        bind: impl FnOnce(&mut Loaded) -> Result<Vec<Object>, Diagnostics>,
+    ) -> Result<Self> {
+        let began = SystemTime::now().into();
+        let (mut loaded, root, settings) = Self::load(file, overrides)?;
+        let file =
+            std::path::absolute(file).ok().filter(|file| file.to_str().is_some() && root.to_str().is_some());
+        let file = file
+            .ok_or_else(|| Error::Usage(format!("a name in {} is not UTF-8; rename it", root.display())))?;
+        let rows = bind(&mut loaded)?;
+        // All rows share one plan.
+        loaded.plan.take_fingerprints(&root, rows.first().filter(|_| !is_batch).unwrap_or(&Object::new()));
+        Ok(Self {
+            plan: Arc::new(loaded.plan),
+            rows,
+            warnings: loaded.warnings,
+            root,
+            settings,
+            file,
+            model: overrides.model.clone(),
+            began,
+        })
+    }
+
+    /// Whether a run with this `spec` has the same workflow and parameters.
+    pub fn matches(&self, spec: &RunSpec) -> bool {
+        spec.workflow == self.plan.name()
+            && Packer::default().pack_fields(&self.rows[0]).is_ok_and(|packed| packed == spec.parameters)
+    }
+}
+
+impl Client {
+    /// The workflow of `spec` as its file now is, with the values in `rows`, over which `arguments` win.
+    pub async fn reload(
+        &self,
+        spec: &RunSpec,
+        rows: Vec<Object>,
+        is_batch: bool,
+        arguments: &Arguments,
+        overrides: &Overrides,
+    ) -> Result<Submission> {
+        let earlier = self.plans.get(&spec.plan).await?;
+        let overrides =
+            Overrides { model: overrides.model.clone().or(spec.model.clone()), ..overrides.clone() };
+        let here = std::env::current_dir().unwrap_or_default();
+        Submission::bound_by(
+            spec.file.strip_prefix(here).unwrap_or(&spec.file),
+            &overrides,
+            is_batch,
+            |loaded| {
+                let default = &mut loaded.plan.models.default;
+                *default = default.take().or(earlier.models.default.clone());
+                let given = rows.into_iter().map(|mut row| {
+                    // A default may have been edited too.
+                    row.retain(|name, value| {
+                        !earlier
+                            .root()
+                            .parameters
+                            .iter()
+                            .any(|parameter| parameter.name == *name && parameter.default == *value)
+                    });
+                    row
+                });
+                loaded.bind_again(arguments, given)
+            },
+        )
+    }
+}

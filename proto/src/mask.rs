@@ -1,0 +1,127 @@
+//! Replaces given texts wherever they appear.
+
+use aho_corasick::{AhoCorasick, MatchKind};
+
+use crate::{Object, TaskError, Value};
+
+pub(crate) const MASK: &str = "***";
+/// A shorter text is masked only where it is a whole value; inside others, it would be everywhere.
+const SHORTEST_SOUGHT: usize = 3;
+
+#[derive(Debug, Default)]
+pub struct Mask {
+    secrets: std::collections::BTreeSet<String>,
+    finder: Option<AhoCorasick>,
+    has_numbers: bool,
+}
+
+impl Mask {
+    fn new(secrets: impl IntoIterator<Item = String>) -> Self {
+        let secrets: std::collections::BTreeSet<String> =
+            secrets.into_iter().filter(|secret| !secret.is_empty()).collect();
+        let sought = secrets.iter().filter(|secret| secret.len() >= SHORTEST_SOUGHT);
+        let finder = (!secrets.is_empty())
+            .then(|| AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(sought).ok());
+        Self {
+            finder: finder.flatten(),
+            has_numbers: secrets.iter().any(|secret| secret.parse::<f64>().is_ok()),
+            secrets,
+        }
+    }
+
+    /// Local servers take any key, and masking one like `anything` would damage results that use the word.
+    pub fn of_keys(keys: impl IntoIterator<Item = String>) -> Self {
+        let has_marks = |key: &str| key.starts_with("sk-") || key.contains(|c: char| c.is_ascii_digit());
+        Self::new(keys.into_iter().filter(|key| key.len() >= 16 || (key.len() >= 8 && has_marks(key))))
+    }
+
+    /// Masks every text and number in the values, also line by line and as JSON spells it.
+    pub fn of_values<'a>(values: impl IntoIterator<Item = &'a Value>) -> Self {
+        fn collect(value: &Value, found: &mut Vec<String>) {
+            match value {
+                Value::Text(text) => {
+                    let json = value.to_json();
+                    found.extend([text.to_string(), json[1..json.len() - 1].to_owned()]);
+                    found.extend(text.lines().map(|line| line.trim().to_owned()));
+                }
+                Value::Number(number) => found.push(number.to_string()),
+                Value::List(items) => items.iter().for_each(|item| collect(item, found)),
+                Value::Object(fields) => fields.values().for_each(|field| collect(field, found)),
+                Value::Null | Value::Bool(_) => {}
+            }
+        }
+        let mut found = Vec::new();
+        values.into_iter().for_each(|value| collect(value, &mut found));
+        Self::new(found)
+    }
+
+    fn finds(&self, text: &str) -> bool {
+        self.finder.as_ref().is_some_and(|finder| self.secrets.contains(text) || finder.is_match(text))
+    }
+
+    pub fn text(&self, text: &str) -> String {
+        let mut bytes = text.as_bytes().to_vec();
+        self.bytes(&mut bytes);
+        if self.secrets.contains(text) {
+            MASK.to_owned()
+        } else {
+            String::from_utf8_lossy(&bytes).into_owned()
+        }
+    }
+
+    pub fn bytes(&self, bytes: &mut Vec<u8>) {
+        if let Some(finder) = self.finder.as_ref().filter(|finder| finder.is_match(bytes.as_slice())) {
+            let mut masked = Vec::with_capacity(bytes.len());
+            finder.replace_all_with_bytes(bytes, &mut masked, |_, _, masked| {
+                masked.extend_from_slice(MASK.as_bytes());
+                true
+            });
+            *bytes = masked;
+        }
+    }
+
+    /// How many bytes at the end could be the start of a secret, and must wait for what follows.
+    pub fn undecided(&self, bytes: &[u8]) -> usize {
+        let starts = self
+            .secrets
+            .iter()
+            .flat_map(|secret| (1..secret.len()).map(|length| &secret.as_bytes()[..length]));
+        starts.filter(|start| bytes.ends_with(start)).map(<[u8]>::len).max().unwrap_or(0)
+    }
+
+    fn is_in(&self, value: &Value) -> bool {
+        match value {
+            Value::Text(text) => self.finds(text),
+            Value::Number(number) => self.has_numbers && self.secrets.contains(&number.to_string()),
+            Value::List(items) => items.iter().any(|item| self.is_in(item)),
+            Value::Object(fields) => fields.iter().any(|(name, field)| self.finds(name) || self.is_in(field)),
+            Value::Null | Value::Bool(_) => false,
+        }
+    }
+
+    pub fn value(&self, value: Value) -> Value {
+        match &value {
+            _ if self.finder.is_none() || !self.is_in(&value) => value,
+            Value::Text(text) => self.text(text).into(),
+            Value::List(items) => items.iter().map(|item| self.value(item.clone())).collect(),
+            Value::Object(fields) => self.fields(fields).into(),
+            _ => MASK.into(),
+        }
+    }
+
+    fn fields(&self, fields: &Object) -> Object {
+        let name = |name: &std::sync::Arc<str>| {
+            if name.len() >= SHORTEST_SOUGHT && self.finds(name) {
+                self.text(name).into()
+            } else {
+                name.clone()
+            }
+        };
+        fields.iter().map(|(key, field)| (name(key), self.value(field.clone()))).collect()
+    }
+
+    pub fn error(&self, error: &mut TaskError) {
+        error.message = self.text(&error.message);
+        *error.details = self.fields(&error.details);
+    }
+}

@@ -1,0 +1,56 @@
+//! Whether a task that a resume has put in doubt must really run again: only if a value that it is given has changed.
+
+use wf_proto::{Hash, Phase, TaskRecord, TaskStatus, codec};
+use wf_workflow::plan::EdgeKind;
+
+use super::{Run, task::TaskKey};
+
+impl Run {
+    /// A task that only waits for another may still read what that one leaves, such as a file.
+    pub(super) fn preceded_by(&self, key: TaskKey) -> u64 {
+        let Some(parent) = self.tasks[key].parent else { return 0 };
+        let (node, graph) = (self.node(key), self.graph_around(key));
+        let ordered =
+            self.needs(key).iter().filter(|edge| edge.kind == EdgeKind::Order).map(|edge| edge.task);
+        let all = self
+            .node(graph)
+            .graph()
+            .filter(|_| node.is_hook())
+            .into_iter()
+            .flat_map(|graph| graph.tasks.iter().copied());
+        let others = ordered.chain(all.filter(|&other| !self.plan.nodes[other].is_hook()));
+        let outputs: Vec<_> =
+            others.filter_map(|other| self.sibling(graph, other)?.record.outputs.as_ref()).collect();
+        match self.tasks[parent].preceded_by {
+            around if outputs.is_empty() => around,
+            around => Hash::short(&codec::encode(&(around, outputs))),
+        }
+    }
+
+    /// Notes what the task starts with. True if that is what it had before, and it has ended as it did then.
+    pub(super) fn stands_as_kept(&mut self, key: TaskKey) -> bool {
+        let (is_step, fingerprint, preceded_by) =
+            (self.node(key).step().is_some(), self.node(key).fingerprint, self.preceded_by(key));
+        let basis = Hash::short(&codec::encode(&(preceded_by, self.scope(key, &Phase::Execute))));
+        self.tasks[key].preceded_by = preceded_by;
+        let record = &mut self.tasks[key].record;
+        (record.basis, record.fingerprint) = (basis, fingerprint);
+        match record.kept.take() {
+            Some(kept) if kept.basis == basis && is_step => {
+                let (status, item, carry) = (kept.status, record.item.take(), record.carry.take());
+                *record = TaskRecord { status: TaskStatus::Pending, item, carry, ..*kept };
+                if record.fell_back {
+                    (record.outputs, record.ended_at) = (None, None);
+                    self.call_fallback(key);
+                } else {
+                    self.end(key, status);
+                }
+                return true;
+            }
+            Some(kept) if kept.basis == basis => (record.opened, record.label) = (kept.opened, kept.label),
+            Some(_) if is_step => record.generation = self.random.u32(1..),
+            _ => {}
+        }
+        false
+    }
+}

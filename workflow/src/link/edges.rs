@@ -1,0 +1,215 @@
+//! Which task waits for which.
+
+use std::collections::HashMap;
+
+use indexmap::IndexMap;
+use wf_proto::NodeId;
+
+use super::{
+    Resolved,
+    names::{Found, Names},
+    roles::References,
+};
+use crate::{
+    Diagnostics, Plan,
+    diagnostic::Diagnostic,
+    lower::{Form, Mention, Notes, Role, Stage},
+    plan::{Called, Edge, EdgeKind, Node},
+    source::Span,
+};
+
+/// Where a task first names another that it waits for.
+pub type Spans = HashMap<(NodeId, NodeId), Span>;
+
+struct Edges {
+    /// For each task of a graph.
+    needs: Vec<IndexMap<NodeId, Edge>>,
+    spans: Spans,
+}
+
+impl Edges {
+    /// Adds an edge, or makes the one that is there at least as strict.
+    fn add(&mut self, task: NodeId, needed: NodeId, kind: EdgeKind, span: Span) -> &mut Edge {
+        self.spans.entry((task, needed)).or_insert(span);
+        let edge = self.needs[task].entry(needed).or_insert(Edge::new(needed, kind));
+        edge.kind = edge.kind.max(kind);
+        edge
+    }
+}
+
+pub fn connect(
+    plan: &mut Plan,
+    notes: &[Notes],
+    resolved: &Resolved<'_>,
+    references: &References<'_>,
+    diagnostics: &mut Diagnostics,
+) -> Spans {
+    let mut edges = Edges { needs: vec![IndexMap::new(); plan.nodes.len()], spans: Spans::new() };
+    // A stated type decides an edge, so those come last. What is inside a task passes its edges up to it.
+    let mut stated = Vec::new();
+    for (node, own) in notes.iter().enumerate() {
+        let Some(task) = plan.task_in_graph(node) else { continue };
+        for (mention, found) in resolved[node]
+            .iter()
+            .filter(|(mention, _)| !matches!(mention.stage, Stage::Close | Stage::Listed))
+        {
+            if let Some((needed, kind)) = implied(&plan.nodes[node], mention, found) {
+                edges.add(task, needed, kind, mention.span);
+            }
+        }
+        for dependency in &own.depends_on {
+            let found = Names::new(plan, notes, node, Stage::Body).task(
+                &dependency.task,
+                dependency.span,
+                diagnostics,
+            );
+            // A parallel waits for its branches anyway.
+            let Some(needed) =
+                diagnostics.keep(found).filter(|&needed| plan.nodes[needed].joined_by != Some(task))
+            else {
+                continue;
+            };
+            stated.extend(dependency.kind.map(|kind| (task, needed, kind)));
+            match dependency.condition.clone() {
+                None => drop(edges.add(task, needed, EdgeKind::Order, dependency.span)),
+                Some(condition) => {
+                    edges.spans.entry((task, needed)).or_insert(dependency.span);
+                    plan.nodes[task]
+                        .conditions
+                        .push((Edge::new(needed, dependency.kind.unwrap_or(EdgeKind::Order)), condition));
+                    plan.nodes[needed].may_feed.push(task);
+                }
+            }
+        }
+    }
+    for (task, needed, kind) in stated {
+        edges.needs[task].entry(needed).and_modify(|edge| edge.kind = kind);
+    }
+    for &(node, reference, named) in references {
+        match (reference.role, plan.task_in_graph(node)) {
+            (Role::SkipOn, Some(task)) => {
+                edges.add(task, named, EdgeKind::Optional, reference.span).skips = true
+            }
+            (Role::Target, _) => edges.add(named, node, EdgeKind::Optional, reference.span).chooses = true,
+            _ => {}
+        }
+    }
+    for &(_, reference, hook) in references.iter().filter(|(_, reference, _)| reference.role == Role::OnStart)
+    {
+        let others = plan
+            .graph_around(hook)
+            .1
+            .tasks
+            .iter()
+            .filter(|&&task| task != hook && plan.nodes[task].called.is_none());
+        for &task in others.filter(|&&task| plan.nodes[task].joined_by != Some(hook)) {
+            // Only the first tasks, as the rest follow those.
+            if edges.needs[task].values().all(|edge| edge.kind == EdgeKind::Optional) {
+                edges.add(task, hook, EdgeKind::Lenient, reference.span);
+            }
+        }
+    }
+    separate_called(plan, notes, resolved, &mut edges, diagnostics);
+
+    for (task, needs) in edges.needs.iter().enumerate() {
+        plan.nodes[task].needs = needs.values().copied().collect();
+        needs.keys().for_each(|&needed| plan.nodes[needed].feeds.push(task));
+    }
+    edges.spans
+}
+
+fn implied(node: &Node, mention: &Mention, found: &Found) -> Option<(NodeId, EdgeKind)> {
+    let Found::Task { task, read } = found else { return None };
+    let reads_outputs = read.all_outputs || !read.outputs.is_empty();
+    let kind = match (mention.stage, mention.form) {
+        (Stage::Input(index), _) if node.inputs[index].optional => EdgeKind::Optional,
+        _ if !reads_outputs && !read.times => EdgeKind::Optional,
+        (_, Form::Expression) => EdgeKind::Lenient,
+        _ if reads_outputs => EdgeKind::Data,
+        _ => EdgeKind::Order,
+    };
+    Some((*task, kind))
+}
+
+/// A hook follows all other tasks, however they end, and so has no edges. A fallback's edges become its callers'.
+fn separate_called(
+    plan: &mut Plan,
+    notes: &[Notes],
+    resolved: &Resolved<'_>,
+    edges: &mut Edges,
+    diagnostics: &mut Diagnostics,
+) {
+    let is_hook = |plan: &Plan, task: NodeId| matches!(plan.nodes[task].called, Some(Called::Hook));
+    let mut fallbacks = Vec::new();
+    for task in 0..plan.nodes.len() {
+        if let Some(Called::Fallback { callers, .. }) = &plan.nodes[task].called {
+            let callers: indexmap::IndexSet<NodeId> =
+                callers.iter().filter_map(|&caller| plan.task_in_graph(caller)).collect();
+            let own: Vec<Edge> = std::mem::take(&mut edges.needs[task])
+                .into_values()
+                .filter(|edge| !callers.contains(&edge.task))
+                .collect();
+            plan.nodes[task].called.iter_mut().for_each(|called| {
+                if let Called::Fallback { needs, .. } = called {
+                    needs.clone_from(&own)
+                }
+            });
+            fallbacks.push((task, callers, own));
+        }
+        if plan.nodes[task].called.is_some() && !plan.nodes[task].conditions.is_empty() {
+            let diagnostic = Diagnostic::error(
+                "a task that is called does not wait, so a dependency's condition would have no effect",
+            );
+            diagnostics.push(diagnostic.at(notes[task].span).help("remove `condition`"));
+        }
+    }
+    for (fallback, callers, own) in &fallbacks {
+        // Through fallbacks of fallbacks, up to the tasks that run by themselves.
+        let mut waiting = callers.clone();
+        let mut next = 0;
+        while let Some(&caller) = waiting.get_index(next) {
+            waiting.extend(
+                fallbacks.iter().filter(|(other, ..)| *other == caller).flat_map(|(_, callers, _)| callers),
+            );
+            next += 1;
+        }
+        for (&caller, edge) in waiting
+            .iter()
+            .filter(|&&caller| plan.nodes[caller].called.is_none())
+            .flat_map(|caller| own.iter().map(move |edge| (caller, edge)))
+        {
+            if !waiting.contains(&edge.task) {
+                edges.add(caller, edge.task, EdgeKind::Optional, edges.spans[&(*fallback, edge.task)]);
+            }
+        }
+        for &caller in callers.iter().filter(|&&caller| !is_hook(plan, caller)) {
+            edges.add(*fallback, caller, EdgeKind::Optional, notes[*fallback].span);
+        }
+    }
+
+    let too_early = |hook: NodeId, span: Span| {
+        Diagnostic::error(format!(
+            "the hook `{}` runs after all else, so nothing can wait for it",
+            plan.nodes[hook].id
+        ))
+        .at(span)
+        .help("remove this reference")
+    };
+    for task in 0..plan.nodes.len() {
+        if is_hook(plan, task) {
+            edges.needs[task].clear();
+        }
+        let waited_for =
+            edges.needs[task].keys().chain(plan.nodes[task].conditions.iter().map(|(edge, _)| &edge.task));
+        waited_for
+            .filter(|&&hook| is_hook(plan, hook))
+            .for_each(|&hook| diagnostics.push(too_early(hook, edges.spans[&(task, hook)])));
+        for (mention, found) in resolved[task].iter().filter(|(mention, _)| mention.stage == Stage::Close) {
+            if let Found::Task { task: hook, .. } = found
+                && is_hook(plan, *hook)
+            {
+                diagnostics.push(too_early(*hook, mention.span));
+            }
+        }
+    }
+}

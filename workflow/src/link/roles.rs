@@ -1,0 +1,95 @@
+//! Marks the tasks that others name as branches, fallbacks and hooks.
+
+use wf_proto::NodeId;
+
+use super::names::Names;
+use crate::{
+    Diagnostics, Plan,
+    diagnostic::Diagnostic,
+    lower::{Notes, Reference, Role, Stage},
+    plan::{Body, Called, OnError},
+};
+
+/// Who names whom.
+pub type References<'n> = Vec<(NodeId, &'n Reference, NodeId)>;
+
+pub fn assign<'n>(plan: &mut Plan, notes: &'n [Notes], diagnostics: &mut Diagnostics) -> References<'n> {
+    let mut references = References::new();
+    for (node, reference) in notes
+        .iter()
+        .enumerate()
+        .flat_map(|(node, own)| own.references.iter().map(move |reference| (node, reference)))
+    {
+        let is_hook = matches!(reference.role, Role::OnStart | Role::OnComplete | Role::OnFailure);
+        let names = Names::new(plan, notes, node, if is_hook { Stage::Close } else { Stage::Body });
+        references.extend(
+            diagnostics
+                .keep(names.task(&reference.task, reference.span, diagnostics))
+                .map(|named| (node, reference, named)),
+        );
+    }
+    references.retain(|&(node, reference, named)| {
+        let is_own = plan.task_in_graph(node) == Some(named);
+        !(is_own && reference.role == Role::DefaultFallback)
+            && diagnostics.keep(give_role(plan, node, reference, named, is_own)).is_some()
+    });
+    for &(_, reference, named) in references
+        .iter()
+        .filter(|(_, reference, _)| matches!(reference.role, Role::Branch | Role::Target | Role::OnStart))
+    {
+        if plan.nodes[named].called.is_some() {
+            let message = format!("`{}` runs only when it is called as a fallback or hook", reference.task);
+            diagnostics
+                .push(Diagnostic::error(message).at(reference.span).help("use a task of its own here"));
+        }
+    }
+    references
+}
+
+fn give_role(
+    plan: &mut Plan,
+    node: NodeId,
+    reference: &Reference,
+    named: NodeId,
+    is_own: bool,
+) -> Result<(), Diagnostic> {
+    let refuse = |what: &str| {
+        Err(Diagnostic::error(format!("`{}` {what}", reference.task))
+            .at(reference.span)
+            .help("use a task of its own here"))
+    };
+    let task = &mut plan.nodes[named];
+    match reference.role {
+        Role::SkipOn | Role::Target | Role::OnStart => return Ok(()),
+        Role::Branch | Role::Fallback if is_own => return refuse("is this very task"),
+        Role::Branch if task.joined_by.is_some() => return refuse("is a branch already"),
+        Role::Branch => task.joined_by = Some(node),
+        Role::Fallback | Role::DefaultFallback if matches!(task.body, Body::Choice(_) | Body::Join(_)) => {
+            return refuse("names other tasks, so it cannot stand in for one");
+        }
+        Role::Fallback | Role::DefaultFallback => {
+            match task.called.get_or_insert(Called::Fallback { callers: Vec::new(), needs: Vec::new() }) {
+                Called::Fallback { callers, .. } => callers.push(node),
+                Called::Hook => return refuse("is a hook already"),
+            }
+        }
+        Role::OnComplete | Role::OnFailure if matches!(task.body, Body::Choice(_) | Body::Join(_)) => {
+            return refuse("names other tasks, which have ended by then");
+        }
+        Role::OnComplete | Role::OnFailure
+            if !matches!(task.called.get_or_insert(Called::Hook), Called::Hook) =>
+        {
+            return refuse("is a fallback already");
+        }
+        Role::OnComplete | Role::OnFailure => {}
+    }
+    let namer = &mut plan.nodes[node];
+    match (reference.role, &mut namer.body) {
+        (Role::Branch, Body::Join(join)) => join.branches.push(named),
+        (Role::OnComplete, Body::Graph(graph)) => graph.on_complete = Some(named),
+        (Role::OnFailure, Body::Graph(graph)) => graph.on_failure = Some(named),
+        (Role::Fallback | Role::DefaultFallback, _) => namer.on_error = OnError::Fallback(named),
+        _ => {}
+    }
+    Ok(())
+}

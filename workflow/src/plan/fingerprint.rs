@@ -1,0 +1,95 @@
+//! Digests by which a resume tells that a finished task has been edited since.
+//!
+//! They cover what decides a task's result, and not when or how often it runs.
+
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+};
+
+use serde::Serialize;
+use wf_proto::{Fingerprint, Hash, NodeId, Object, Value, codec};
+
+use super::{Body, Plan, ROOT, Source, Step};
+use crate::matching_files;
+
+fn digest(parts: &impl Serialize) -> u64 {
+    Hash::short(&codec::encode(parts))
+}
+
+impl Plan {
+    pub fn take_fingerprints(&mut self, root: &Path, parameters: &Object) {
+        let context = Value::object([("parameters", parameters.clone().into())]);
+        let given: HashMap<_, _> = parameters.iter().map(|(name, value)| (name, digest(value))).collect();
+        let mut known: HashMap<PathBuf, Option<u64>> = HashMap::new();
+        let mut content = |path: PathBuf| {
+            *known
+                .entry(path)
+                .or_insert_with_key(|path| std::fs::read(path).ok().map(|bytes| Hash::short(&bytes)))
+        };
+        for id in 0..self.nodes.len() {
+            let files = self
+                .files_of(id, root, &context)
+                .map(|files| digest(&files.into_iter().map(&mut content).collect::<Vec<_>>()));
+            // A nested workflow's parameters are its task's inputs, and count there.
+            let read =
+                self.nodes[id].reads.start.parameters.iter().filter(|_| self.graph_around(id).0 == ROOT);
+            let values: Vec<u64> = read.filter_map(|name| given.get(name).copied()).collect();
+            self.nodes[id].fingerprint = Fingerprint(digest(&(self.definition_of(id), values)), files);
+        }
+    }
+
+    fn definition_of(&self, id: NodeId) -> u64 {
+        let node = &self.nodes[id];
+        let body = match &node.body {
+            Body::Step(step @ Step::Prompt(prompt)) => digest(&(
+                step,
+                prompt.fixed_model(&self.models).map(|model| model.ok().map(|model| model.to_string())),
+            )),
+            Body::Step(step) => digest(step),
+            Body::Graph(graph) => digest(&(
+                graph
+                    .parameters
+                    .iter()
+                    .map(|parameter| (&parameter.name, &parameter.default))
+                    .collect::<Vec<_>>(),
+                &graph.outputs,
+            )),
+            Body::Map(map) => digest(&(&map.over, &map.accumulator)),
+            Body::Machine(machine) => {
+                let states: Vec<_> = machine.states.iter().map(|state| (&state.name, &state.next)).collect();
+                digest(&(states, machine.initial, &machine.until, &machine.accumulator))
+            }
+            Body::Choice(branches) => digest(branches),
+            Body::Join(join) => digest(&(
+                join.branches.iter().map(|&branch| &self.nodes[branch].id).collect::<Vec<_>>(),
+                join.enough,
+            )),
+        };
+        digest(&(node.kind(), body, &node.inputs, &node.outputs))
+    }
+
+    /// A function's module, and the files that inputs name. `None` if there are none, or some are still to be made.
+    fn files_of(&self, id: NodeId, root: &Path, context: &Value) -> Option<Vec<PathBuf>> {
+        let (node, folder) = (&self.nodes[id], root.join(self.folder(id)));
+        let mut files = Vec::new();
+        if let Some(Step::Function(function)) = node.step() {
+            let module = function.module.replace('.', "/");
+            let names = [format!("{module}.py"), format!("{module}/__init__.py")];
+            files.extend(
+                [&folder, root].into_iter().flat_map(|base| names.iter().map(|name| base.join(name))),
+            );
+        }
+        for input in &node.inputs {
+            if let Source::File(file) = &input.source {
+                files.extend(
+                    matching_files(&folder, &file.path.render(context).ok()?)
+                        .ok()?
+                        .into_iter()
+                        .map(|name| folder.join(name)),
+                );
+            }
+        }
+        (!files.is_empty()).then_some(files)
+    }
+}
