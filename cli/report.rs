@@ -56,10 +56,8 @@ pub async fn conclude(client: &Client, settings: &Settings, run: &Run) -> Result
             if let Some(error) = error {
                 explain(client, settings, run, error).await?;
             }
-            say(format_args!("{}\nTo run what is left: {}", headline(run), next("resume")));
-            if status == RunStatus::Failed {
-                say("After an edit to the workflow, add --reload.");
-            }
+            let edited = if status == RunStatus::Failed { " (add --reload after an edit)" } else { "" };
+            say(format_args!("{}\nTo run what is left{edited}: {}", headline(run), next("resume")));
             Ok(if status == RunStatus::Interrupted { Exit::Interrupted } else { Exit::Failed })
         }
     }

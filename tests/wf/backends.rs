@@ -175,7 +175,8 @@ async fn a_delivery_is_claimed_and_finished_once(backend: Backend, _: Arc<dyn Qu
     let [first, copy] = [1, 2].map(|nonce| Claim { worker: "worker".into(), nonce, at: Timestamp(0) });
     let claim = |token: usize, claim| backend.claiming(&run, &tokens[token], claim);
     let finish = |token: usize, claim| {
-        let report = Report { label: None,
+        let report = Report {
+            label: None,
             token: tokens[token].clone(),
             outcome: Outcome::Passed,
             started_at: Timestamp(0),

@@ -112,7 +112,7 @@ fn outputs_are_extracted_and_checked(sandbox: Sandbox) {
           - id: unfit
             inputs: {row: {task: source, output: rows, path: "$[1]"}}
             outputs: [{name: row, type: {$ref: "#/schemas/Row"}}]
-          - {id: missing, inputs: {a: 1}, outputs: [{name: b}]}
+          - {id: missing, shell: {command: "echo {}", parser: json}, outputs: [{name: b}]}
           - {id: ill-typed, inputs: [{name: n, type: string, source: {task: source, output: again}}]}
     "##,
     );

@@ -4,9 +4,9 @@ use std::{fs, path::Path};
 
 use crate::support::{Sandbox, json, model};
 
-in_both_modes!(quickstart, enrich);
+in_both_modes!(quickstart, enrich, label, shrink, planning_takes_each_of_its_three_routes);
 
-fn copy(from: &Path, to: &Path) {
+pub fn copy(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
     for entry in fs::read_dir(from).unwrap().flatten() {
         let target = to.join(entry.file_name());
@@ -65,4 +65,63 @@ fn enrich(mut sandbox: Sandbox) {
         with_examples(&sandbox).wf(&arguments).json(),
         json!({"by_topic": {"other": 5, "billing": 1}, "urgent": [105]})
     );
+}
+
+fn label(mut sandbox: Sandbox) {
+    let _model = model::serve(&mut sandbox, |asked, _| {
+        model::text(if asked.contains("offline") { "no idea" } else { r#"{"urgency": "low"}"# })
+    });
+    let output = with_examples(&sandbox)
+        .wf(&["run", "examples/label.yaml", "--each", "examples/data/tickets.csv"])
+        .exits(0);
+    assert_eq!(
+        output
+            .prints(r#"{"id":101,"urgency":"low"}"#)
+            .prints(r#"{"id":105,"urgency":"unknown"}"#)
+            .stdout
+            .lines()
+            .count(),
+        6
+    );
+}
+
+fn shrink(sandbox: Sandbox) {
+    let report = with_examples(&sandbox).wf(&["run", "examples/shrink.yaml"]).lacks("warning").json();
+    assert!(report["level"] == 1 && report["sha256"].as_str().unwrap().len() == 64, "{report}");
+    sandbox.wf(&["run", "examples/shrink.yaml", "-p", "bytes=1"]).exits(1).says("still false after 9 rounds");
+    sandbox.wf(&["logs", "last", "explain"]).prints("No result for planning.yaml, since `search` failed");
+}
+
+fn planning_takes_each_of_its_three_routes(mut sandbox: Sandbox) {
+    // The feature's last word is handed on as its complexity.
+    let _model = model::serve(&mut sandbox, |asked, _| {
+        let hardness = ["1", "3", "5"]
+            .into_iter()
+            .find(|level| asked.contains(&format!("hardness {level}")))
+            .unwrap_or("0");
+        model::text(match asked.split(' ').next().unwrap() {
+            "Specify" => json!({"goals": [format!("hardness {hardness}")], "criteria": []}),
+            "Plan" => json!({"complexity": hardness.parse::<u8>().unwrap(), "phases": ["first", "second"]}),
+            "Check" => json!({"approved": false, "issues": ["a gap"]}),
+            "Break" => json!({"steps": [if asked.contains("a gap") { "impossible" } else { "easy" }]}),
+            "Implement" => json!({"success": !asked.contains("impossible"), "changes": "some"}),
+            _ => json!({"approved": true, "issues": []}),
+        })
+    });
+    for (hardness, route, implemented) in [
+        (1, json!(["implement-at-once"]), true),
+        (3, json!(["expand-phases"]), true),
+        (5, json!(["check-plan", "expand-phases"]), false),
+    ] {
+        let output = with_examples(&sandbox).wf(&[
+            "run",
+            "examples/planning.yaml",
+            "-p",
+            &format!("feature=One of hardness {hardness}"),
+        ]);
+        assert_eq!(
+            output.lacks("warning").json(),
+            json!({"route": route, "implemented": implemented, "review": {"approved": true, "issues": []}})
+        );
+    }
 }

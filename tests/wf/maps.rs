@@ -194,11 +194,12 @@ fn a_map_needs_a_list(mut sandbox: Sandbox) {
         )
     };
     sandbox
-        .flow(&flow("$.tasks.a.outputs.stdout"))
+        .flow(&flow("$trim($.tasks.a.outputs.stdout)"))
         .run()
         .exits(1)
         .says("a map goes over a list")
         .says("parser: lines");
+    sandbox.flow(&flow("$.tasks.a.outputs.stdout")).run().exits(2).says("is text, not a list");
     sandbox.flow(&flow("[1..4]")).run().exits(1).says("a map is limited to 3 items; WF_MAX_MAP_ITEMS");
     sandbox.flow(&flow("[]")).run().exits(0);
     assert_eq!(sandbox.noted(), "");

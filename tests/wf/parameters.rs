@@ -74,7 +74,7 @@ fn a_bad_parameter_is_explained_and_nothing_runs() {
         (&["-p", "copies=1", "-p", "tags=a,b"], &["not a JSON list"]),
         (&["-p", "copies=@none.txt"], &["cannot read none.txt", "`@@`"]),
         (&["--params", "list.json"], &["not a mapping", "NAME=@list.json"]),
-        (&["--params", "typo.json"], &["typo.json sets `copys`", "did you mean `copies`?"]),
+        (&["--params", "typo.json"], &["typo.json:1 sets `copys`", "did you mean `copies`?"]),
         (&["--params", "broken.json"], &["broken.json:3: this is not JSON"]),
     ] {
         let output = said.iter().fold(run(&sandbox, arguments).exits(2), |output, text| output.says(text));

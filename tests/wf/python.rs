@@ -12,6 +12,7 @@ in_both_modes!(
     blocking_and_async_calls_run_side_by_side,
     a_crash_or_hang_fails_no_other_call,
     an_async_crash_or_hang_fails_no_other_call,
+    the_children_of_an_async_call_end_with_it_while_others_go_on,
     each_call_has_its_own_log_and_key,
     a_cancel_ends_what_a_function_started,
 );
@@ -241,6 +242,31 @@ fn an_async_crash_or_hang_fails_no_other_call(sandbox: Sandbox) {
         ));
         assert_eq!(sandbox.run().json(), json!({"all": [1, 2, null, 3], "errors": [code]}), "{culprit}");
     }
+}
+
+fn the_children_of_an_async_call_end_with_it_while_others_go_on(sandbox: Sandbox) {
+    library(
+        &sandbox,
+        r#"
+        async def work(n):
+            child = await asyncio.create_subprocess_shell(f"test {n} = 2 || echo $$ >$SCRATCH/pids; touch $SCRATCH/{n}; gate go")
+            await child.wait()
+    "#,
+    );
+    sandbox.flow(
+        r#"
+        tasks:
+          - {id: race, branches: [loser, winner], join: {strategy: any}}
+          - {id: loser, function: "lib:work", inputs: {n: 1}}
+          - {id: other, function: "lib:work", inputs: {n: 2}}
+          - {id: winner, shell: gate 1; gate 2; note won}
+    "#,
+    );
+    let running = sandbox.spawn(&["run", "flow.yaml"]);
+    sandbox.wait_for_note("won");
+    sandbox.wait_for_deaths(1);
+    sandbox.open_gate("go");
+    running.wait().exits(0);
 }
 
 fn each_call_has_its_own_log_and_key(sandbox: Sandbox) {

@@ -101,7 +101,7 @@ fn a_dry_run_shows_the_waves_and_leaves_nothing() {
         tasks:
           - {id: end, depends_on: [left, right, start], shell: note ran}
           - {id: left, shell: "note {{ tasks.start.outputs.stdout }}"}
-          - {id: right, inputs: {all: {task: start}}, concurrency: 2, task: {function: "lib:missing"}}
+          - {id: right, inputs: {all: ["{{ tasks.start.outputs.stdout }}"]}, concurrency: 2, task: {function: "lib:missing"}}
           - {id: start, shell: note ran}
     "#,
     );

@@ -1,6 +1,6 @@
 //! From a task's result to its outputs.
 
-use wf_proto::{ErrorCode, Object, Packed, Packer, Phase, TaskError, TaskRecord, Value};
+use wf_proto::{ErrorCode, Object, Packed, Packer, Phase, TaskError, TaskRecord, TaskStatus, Value};
 
 use crate::plan::{Aggregate, Node, Output};
 
@@ -157,9 +157,11 @@ impl Node {
         self.add_declared(Object::from([("result".into(), result.clone())]), result, packer)
     }
 
-    /// What the task contributes to a map: its one declared output, an object of several, or its result.
+    /// Its one declared output, an object of several, or its result. Null unless it has completed.
     pub fn value_of(&self, record: &TaskRecord) -> Packed {
-        let Some(outputs) = &record.outputs else { return Packed::default() };
+        let (TaskStatus::Completed, Some(outputs)) = (record.status, &record.outputs) else {
+            return Packed::default();
+        };
         let field = |name: &str| outputs.field(name).cloned().unwrap_or_default();
         match &self.outputs[..] {
             [] => field("result"),

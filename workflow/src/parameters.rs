@@ -21,8 +21,8 @@ pub struct Arguments {
     pub assignments: Vec<String>,
 }
 
-/// For each parameter, the value that was given, or why it cannot be read.
-type Given = Vec<Option<Result<Value, String>>>;
+/// For each parameter, the value that was given or why it cannot be read, and the parameter file that it is from.
+type Given<'a> = Vec<Option<(Result<Value, String>, Option<&'a Path>)>>;
 
 impl Graph {
     /// Of these parameters' values, those that are marked `sensitive`.
@@ -82,7 +82,9 @@ impl Loaded {
             let given = self.plan.root().parameters.iter().zip(&shared);
             self.settle(
                 given
-                    .map(|(parameter, shared)| shared.clone().or(row.get(&parameter.name).cloned().map(Ok)))
+                    .map(|(parameter, shared)| {
+                        shared.clone().or(row.get(&parameter.name).map(|value| (Ok(value.clone()), None)))
+                    })
                     .collect(),
                 None,
                 &mut diagnostics,
@@ -121,10 +123,9 @@ impl Loaded {
             unused.extend(
                 row.keys().filter(|name| !declared.iter().any(|parameter| parameter.name == **name)).cloned(),
             );
-            let given = declared
-                .iter()
-                .zip(&shared)
-                .map(|(parameter, shared)| row.get(&parameter.name).cloned().map(Ok).or(shared.clone()));
+            let given = declared.iter().zip(&shared).map(|(parameter, shared)| {
+                row.get(&parameter.name).map(|value| (Ok(value.clone()), None)).or(shared.clone())
+            });
             match self.settle(given.collect(), Some(&origin), &mut diagnostics) {
                 Some(values) => bound.push(values),
                 None if number - bound.len() >= 5 => break,
@@ -145,12 +146,12 @@ impl Loaded {
         Ok(bound)
     }
 
-    fn given(&self, arguments: &Arguments, diagnostics: &mut Diagnostics) -> Given {
+    fn given<'a>(&self, arguments: &'a Arguments, diagnostics: &mut Diagnostics) -> Given<'a> {
         let declared = &self.plan.root().parameters;
-        let mut given: Given = vec![None; declared.len()];
-        let position = |name: &str, origin: &str| {
+        let mut given: Given<'_> = vec![None; declared.len()];
+        let position = |name: &str, origin: &dyn Fn() -> String| {
             declared.iter().position(|parameter| &*parameter.name == name).ok_or_else(|| {
-                let workflow = self.plan.name();
+                let (workflow, origin) = (self.plan.name(), origin());
                 let diagnostic = Diagnostic::error(format!(
                     "{origin} sets `{name}`, but `{workflow}` has no such parameter"
                 ));
@@ -162,8 +163,8 @@ impl Loaded {
         };
         for file in &arguments.files {
             for (name, value) in diagnostics.keep(read_mapping(file)).unwrap_or_default() {
-                if let Some(index) = diagnostics.keep(position(&name, &file.display().to_string())) {
-                    given[index] = Some(Ok(value));
+                if let Some(index) = diagnostics.keep(position(&name, &|| place_of_key(file, &name))) {
+                    given[index] = Some((Ok(value), Some(file)));
                 }
             }
         }
@@ -173,23 +174,26 @@ impl Loaded {
                     .help(format!("write `--param {assignment}=VALUE`"))
             });
             let Some((name, text)) = diagnostics.keep(split) else { continue };
-            if let Some(index) = diagnostics.keep(position(name, "--param")) {
-                given[index] = Some(declared[index].parse(text));
+            if let Some(index) = diagnostics.keep(position(name, &|| "--param".into())) {
+                given[index] = Some((declared[index].parse(text), None));
             }
         }
         given
     }
 
-    fn settle(&self, given: Given, row: Option<&str>, diagnostics: &mut Diagnostics) -> Option<Object> {
+    fn settle(&self, given: Given<'_>, row: Option<&str>, diagnostics: &mut Diagnostics) -> Option<Object> {
         let declared = &self.plan.root().parameters;
-        let was_given: Vec<bool> = given.iter().map(Option::is_some).collect();
+        let files: Vec<Option<Option<&Path>>> =
+            given.iter().map(|given| given.as_ref().map(|(_, file)| *file)).collect();
         let report = |problems: Vec<(usize, String)>| {
             for (index, cause) in problems {
                 let (parameter, name) = (&declared[index], &declared[index].name);
                 let about: String =
                     parameter.description.iter().map(|text| format!("\n{name}: {}", text.trim())).collect();
-                let help = match (row, was_given[index]) {
-                    (Some(_), true) => "correct that row".to_owned(),
+                let origin =
+                    files[index].flatten().map(|file| place_of_key(file, name)).or(row.map(str::to_owned));
+                let help = match (&origin, files[index].is_some()) {
+                    (Some(_), true) => "correct it there".to_owned(),
                     (None, true) => {
                         format!("correct it; a value looks like `--param {name}={}`", parameter.example())
                     }
@@ -197,14 +201,25 @@ impl Loaded {
                 };
                 let message = format!(
                     "{}parameter `{name}`: {cause}",
-                    row.map(|row| format!("{row}: ")).unwrap_or_default()
+                    origin.map(|origin| format!("{origin}: ")).unwrap_or_default()
                 );
                 diagnostics
                     .push(Diagnostic::error(message).at(self.parameter_spans[index]).help(help + &about));
             }
         };
-        settle(declared, given.into_iter()).map_err(report).ok()
+        settle(declared, given.into_iter().map(|given| given.map(|(value, _)| value))).map_err(report).ok()
     }
+}
+
+/// `params.json:3`. The line itself is never shown, as it may hold a sensitive value.
+fn place_of_key(file: &Path, key: &str) -> String {
+    let text = crate::read_text(file, &wf_proto::limits::VALUE_BYTES).unwrap_or_default();
+    let has_key = |line: &str| line.contains(&format!("\"{key}\":")) || line.starts_with(&format!("{key}:"));
+    format!(
+        "{}{}",
+        file.display(),
+        text.lines().position(has_key).map(|index| format!(":{}", index + 1)).unwrap_or_default()
+    )
 }
 
 fn read_mapping(file: &Path) -> Result<Object, Diagnostic> {

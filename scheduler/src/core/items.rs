@@ -2,10 +2,7 @@
 
 use wf_proto::{PAGE_ITEMS, Packed, Phase, TaskError, Value};
 
-use super::{
-    Move, Run, Work,
-    task::{Task, TaskKey},
-};
+use super::{Move, Run, Work, task::TaskKey};
 
 /// An entry of a map's `errors`.
 pub fn listed_error(index: usize, error: &TaskError) -> Packed {
@@ -41,11 +38,6 @@ impl Run {
             *items = loaded;
             self.agenda.push_back(Move::Advance(key));
         }
-    }
-
-    /// Null unless the task has completed.
-    pub(super) fn value_of(&self, task: &Task) -> Packed {
-        self.plan.nodes[task.node].value_of(&task.record)
     }
 
     /// Completes the task with `own` outputs, and with those that it declares.

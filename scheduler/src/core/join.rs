@@ -85,7 +85,10 @@ impl Run {
                 format!("{} of its {total} branches failed", failures.count)
             }
             _ => {
-                let values = branches.iter().map(|branch| self.value_of(branch)).collect();
+                let values = branches
+                    .iter()
+                    .map(|branch| self.plan.nodes[branch.node].value_of(&branch.record))
+                    .collect();
                 let result = self.packer.shrink(Packed::List(values));
                 self.stop_branches(key);
                 return self.close(key, vec![("result", result)]);

@@ -46,7 +46,7 @@ fn assert_agrees(world: &World) {
         world.state.status,
         if expected.outputs.is_some() { RunStatus::Completed } else { RunStatus::Failed }
     );
-    assert_eq!(world.outputs(), expected.outputs);
+    assert!(world.outputs() == expected.outputs, "the outputs differ");
     let ended = |status| statuses.values().filter(|other| **other == status).count();
     let progress = &world.state.progress;
     assert_eq!(
@@ -130,7 +130,8 @@ fn a_resume_from_any_task_redoes_it_and_ends_with_the_same_values() {
         let from = &paths[seed % paths.len()];
         world.resume(Resume { from_task: Some(from.clone()), ..Resume::default() });
         world.run_to_end();
-        let is_redone = world.paid_for.contains_key(from) || world.statuses()[from] != TaskStatus::Completed;
+        let is_redone =
+            world.paid_for.contains_key(from) || world.statuses().get(from) != Some(&TaskStatus::Completed);
         assert!(is_redone || !steps.contains(from), "{from} was not redone");
     });
 }

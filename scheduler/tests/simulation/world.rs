@@ -103,6 +103,12 @@ impl World {
     /// Also mends every step. With `changed`, it takes the workflow as it now is.
     pub fn resume(&mut self, mut request: Resume) {
         let mut stored = self.stored();
+        // A step that has since been started with other inputs has given its result up.
+        self.paid_for.retain(|path, _| {
+            self.records
+                .get(path)
+                .is_some_and(|record| record.status == TaskStatus::Completed || record.kept.is_some())
+        });
         if request.changed {
             (self.plan, request.reload) = (load(&self.workflow), Some(stored.spec.clone()));
         }

@@ -52,6 +52,11 @@ impl Drop for Guarded {
     }
 }
 
+/// Ends the processes that have `NAME=VALUE` in their environment, with their descendants.
+pub fn end_marked(mark: String) {
+    tokio::task::spawn_blocking(move || tree::end_all(&[Tree { mark, leader: None }]));
+}
+
 /// "exited with status 3"
 pub fn describe_exit(status: ExitStatus) -> String {
     let name = match status.signal() {

@@ -23,7 +23,7 @@ use super::{
     frames::{Mark, Splitter},
     pool::Input,
 };
-use crate::process::{Guarded, Guardian};
+use crate::process::{Guarded, Guardian, end_marked};
 
 const SHIM: &str = include_str!("shim.py");
 const TICKETS_DESCRIPTOR: i32 = 3;
@@ -42,6 +42,8 @@ pub struct Process {
     /// Closing it asks the process to exit.
     requests: Option<mpsc::UnboundedSender<Vec<u8>>>,
     tickets: (PipeReader, PipeWriter),
+    /// In hex.
+    mark: String,
     serial: u64,
     /// By serial, so in the order of their tickets.
     pub calls: BTreeMap<u64, Sent>,
@@ -74,13 +76,12 @@ impl Process {
     ) -> std::io::Result<Self> {
         // Text never holds a NUL, so ordinary output is never held back as the possible start of a mark.
         let mark: Mark = std::array::from_fn(|at| if at == 0 { 0 } else { fastrand::u8(1..) });
+        let hex_mark = format!("{:016x}", u64::from_be_bytes(mark));
         let (output, output_end) = std::io::pipe()?;
         let tickets = std::io::pipe()?;
         rustix::io::ioctl_fionbio(&tickets.0, true)?;
         let mut command = Command::new(program);
-        command
-            .args(["-X", "faulthandler", "-c", SHIM, &format!("{:016x}", u64::from_be_bytes(mark))])
-            .args(paths);
+        command.args(["-X", "faulthandler", "-c", SHIM, &hex_mark]).args(paths);
         command.stdin(Stdio::piped()).stdout(output_end.try_clone()?).stderr(output_end);
         let mapping = FdMapping { parent_fd: tickets.0.try_clone()?.into(), child_fd: TICKETS_DESCRIPTOR };
         command.as_std_mut().fd_mappings(vec![mapping]).map_err(std::io::Error::other)?;
@@ -104,6 +105,7 @@ impl Process {
             tree,
             requests: Some(requests),
             tickets,
+            mark: hex_mark,
             serial: 0,
             calls: BTreeMap::new(),
             is_shared: false,
@@ -164,6 +166,7 @@ impl Process {
 
     pub fn cancel(&self, serial: u64) {
         self.write(format!("[\"cancel\",{serial}]\n").into_bytes());
+        end_marked(format!("WF_CALL={}-{serial}", self.mark));
     }
 
     /// The calls that have not started.

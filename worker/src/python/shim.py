@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 MARK = bytes.fromhex(sys.argv[1])
+PROJECT_FOLDERS = sys.argv[2:]
 TICKETS = 3
 MOST_PAYLOAD = select.PIPE_BUF - len(MARK) - 11
 KEY_VARIABLE = "WF_IDEMPOTENCY_KEY"
@@ -239,9 +240,24 @@ class Host:
             import signal
 
             self.loop = asyncio.new_event_loop()
+            mark_children()
             signal.signal(signal.SIGTERM, name_the_blocker)
         sys.modules["asyncio"].set_event_loop(self.loop)
         return self.loop
+
+
+def mark_children() -> None:
+    """Async calls share this process, so their children carry a mark by which the worker ends those of just one."""
+    import subprocess
+
+    start = subprocess.Popen.__init__
+
+    def start_marked(*arguments: Any, env: Any = None, **options: Any) -> None:
+        call, key = current.get()
+        marks = {"WF_CALL": f"{MARK.hex()}-{call}", KEY_VARIABLE: key} if call else {}
+        start(*arguments, env={**(os.environ if env is None else env), **marks}, **options)
+
+    subprocess.Popen.__init__ = start_marked  # type: ignore[method-assign]
 
 
 def name_the_blocker(*_: object) -> None:
@@ -255,11 +271,14 @@ def missing_name(owner: object, module: str, name: str) -> str:
 
     near = difflib.get_close_matches(name, [known for known in dir(owner) if not known.startswith("__")], 1)
     origin = getattr(owner, "__file__", None) or "built in"
-    return f"`{module}` ({origin}) has no function `{name}`" + (f"; did you mean `{near[0]}`?" if near else "")
+    advice = f"; did you mean `{near[0]}`?" if near else ""
+    if os.path.exists(f"{module}.py") and not origin.startswith(tuple(PROJECT_FOLDERS)):
+        advice = f"; Python's own module of that name wins, so rename {module}.py"
+    return f"`{module}` ({origin}) has no function `{name}`{advice}"
 
 
 def main() -> None:
-    sys.path[:0] = sys.argv[2:]
+    sys.path[:0] = PROJECT_FOLDERS
     del sys.argv[1:]
     os.set_inheritable(TICKETS, False)
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)

@@ -21,6 +21,8 @@ pub const LENGTH: &str = "wfLength";
 pub const IS_ABSENT: &str = "wfIsAbsent";
 pub const WITHOUT_NULL: &str = "wfWithoutNull";
 pub const KEEP_LIST: &str = "wfKeepList";
+pub const COMPARE: &str = "wfCompare";
+pub const SORT_KEY: &str = "wfSortKey";
 pub const BIG_INTEGER: &str = "wfBigInteger";
 
 /// The depth at which JSON parsing stops, less what wf wraps around a value.
@@ -60,13 +62,20 @@ pub fn tidy(message: &str) -> String {
     message.trim_start_matches("Parse error: ").trim_start_matches("Invalid syntax: ").to_owned()
 }
 
-pub fn evaluate(ast: &AstNode, analysis: &Analysis, root: &Value) -> Result<Option<Value>, String> {
+/// `exact` gives the tree that orders big integers, which is needed only if there are any.
+pub fn evaluate<'a>(
+    ast: &'a AstNode,
+    exact: impl FnOnce() -> &'a AstNode,
+    analysis: &Analysis,
+    root: &Value,
+) -> Result<Option<Value>, String> {
     let big = BigIntegers::default();
     let mut reads: Vec<&[String]> = analysis.reads.iter().map(Vec::as_slice).collect();
     if analysis.climbs {
         reads.push(&[]);
     }
     let data = big.project(root, &reads);
+    let ast = if analysis.has_big_integer || !big.0.borrow().is_empty() { exact() } else { ast };
     let lists = analysis.list_sources.iter().map(|path| matches!(path.follow(root), Some(Value::List(_))));
     let mut evaluator = evaluator(lists.collect(), big.clone()).map_err(|error| error.to_string())?;
     match contain(|| evaluator.evaluate(ast, &data))? {
@@ -114,6 +123,32 @@ fn evaluator(is_list: Vec<bool>, big: BigIntegers) -> Result<Evaluator, Evaluato
             single => JValue::array(vec![single]),
         })
     })?;
+    let known = big.clone();
+    evaluator.register_fn(COMPARE, move |args: &[JValue]| {
+        let number = |value: &JValue| {
+            known
+                .integer(value)
+                .map(|integer| (integer as f64, integer))
+                .or(value.as_f64().map(|number| (number, number as i128)))
+        };
+        let order = match args {
+            [JValue::Undefined, _] | [_, JValue::Undefined] => return Ok(JValue::Undefined),
+            [left, right] if number(left).is_some() || number(right).is_some() => {
+                number(left).zip(number(right)).and_then(|(left, right)| left.partial_cmp(&right))
+            }
+            [JValue::String(left), JValue::String(right)] => Some(left.cmp(right)),
+            _ => None,
+        };
+        let order = order.ok_or_else(|| {
+            EvaluatorError::TypeError("only two numbers, or two texts, can be put in order".into())
+        })?;
+        Ok(JValue::Number(f64::from(order as i8)))
+    })?;
+    let known = big.clone();
+    evaluator.register_fn(SORT_KEY, move |args: &[JValue]| {
+        let padded = |integer: i128| JValue::string(format!("{:020}", integer - i128::from(i64::MIN)));
+        Ok(known.integer(&first(args)).map_or_else(|| first(args), padded))
+    })?;
     evaluator.register_fn(BIG_INTEGER, move |args: &[JValue]| {
         let number = first(args).as_str().and_then(|digits| digits.parse::<u64>().ok());
         Ok(big.convert(&number.into()))
@@ -133,6 +168,10 @@ struct BigInteger {
 }
 
 impl BigIntegers {
+    fn integer(&self, value: &JValue) -> Option<i128> {
+        value.as_str().filter(|digits| self.0.borrow().contains_key(&digits.as_ptr()))?.parse().ok()
+    }
+
     /// Converts only the parts of `value` that `reads` lead to.
     fn project(&self, value: &Value, reads: &[&[String]]) -> JValue {
         let Some(fields) = value.as_object().filter(|_| !reads.iter().any(|read| read.is_empty())) else {

@@ -36,6 +36,8 @@ pub struct Expression {
 #[derive(Debug)]
 struct Compiled {
     ast: AstNode,
+    /// The same for data with big integers.
+    exact: OnceLock<Option<AstNode>>,
     /// Set if the expression is only a path, which needs no engine.
     plain: Option<PlainPath>,
     analysis: Analysis,
@@ -52,14 +54,18 @@ impl Expression {
         &self.source
     }
 
+    fn tree(&self) -> Result<AstNode, String> {
+        let standard = spelling::to_jsonata(&self.source);
+        engine::contain(|| jsonata_core::parser::parse(&standard))?
+            .map_err(|error| engine::tidy(&error.display_message()))
+    }
+
     fn compiled(&self) -> Result<&Compiled, String> {
         let compile = || {
-            let standard = spelling::to_jsonata(&self.source);
-            let parsed = engine::contain(|| jsonata_core::parser::parse(&standard))?;
-            let mut ast = parsed.map_err(|error| engine::tidy(&error.display_message()))?;
+            let mut ast = self.tree()?;
             let plain = PlainPath::of(&ast);
-            let analysis = syntax::prepare(&mut ast)?;
-            Ok(Arc::new(Compiled { ast, plain, analysis }))
+            let analysis = syntax::prepare(&mut ast, false)?;
+            Ok(Arc::new(Compiled { ast, exact: OnceLock::new(), plain, analysis }))
         };
         self.compiled.get_or_init(compile).as_deref().map_err(String::clone)
     }
@@ -94,8 +100,15 @@ impl Expression {
     /// `None` means that the expression has no value, as for a path that leads nowhere.
     pub fn evaluate(&self, root: &Value) -> Result<Option<Value>, TaskError> {
         let evaluated = self.compiled().and_then(|compiled| match &compiled.plain {
-            Some(path) => Ok(path.follow(root)),
-            None => engine::evaluate(&compiled.ast, &compiled.analysis, root),
+            Some(path) if root.as_list().is_none() || !path.starts_with_indexed_name() => {
+                Ok(path.follow(root))
+            }
+            _ => {
+                let prepare =
+                    || self.tree().and_then(|mut ast| syntax::prepare(&mut ast, true).map(|_| ast)).ok();
+                let exact = || compiled.exact.get_or_init(prepare).as_ref().unwrap_or(&compiled.ast);
+                engine::evaluate(&compiled.ast, exact, &compiled.analysis, root)
+            }
         });
         evaluated.map_err(|cause| ErrorCode::InvalidInput.because(format!("`{}`: {cause}", self.source)))
     }

@@ -60,6 +60,11 @@ impl PlainPath {
         (Self(plain), &[], &[])
     }
 
+    /// If the root is a list, such an index picks from the matches of all its items, not of each.
+    pub fn starts_with_indexed_name(&self) -> bool {
+        self.0.first().is_some_and(|step| step.name.is_some() && !step.indexes.is_empty())
+    }
+
     pub fn has_only_names(&self) -> bool {
         self.0.iter().all(|step| step.indexes.is_empty())
     }

@@ -7,7 +7,7 @@ use jsonata_core::ast::{AstNode, BinaryOp, PathStep, Stage};
 
 use super::{
     ReadPath,
-    engine::{self, IS_ABSENT, KEEP_LIST, LENGTH, WITHOUT_NULL},
+    engine::{self, BIG_INTEGER, COMPARE, IS_ABSENT, KEEP_LIST, LENGTH, SORT_KEY, WITHOUT_NULL},
     path::{PlainPath, fixed_index, is_root},
 };
 
@@ -19,6 +19,7 @@ pub struct Analysis {
     pub reads: Vec<ReadPath>,
     /// `%` may climb out of the parts that `reads` names.
     pub climbs: bool,
+    pub has_big_integer: bool,
     pub undefined: Vec<String>,
     pub compared: Vec<(ReadPath, String)>,
     /// For each call of `KEEP_LIST`: its value is a list if this path leads to one.
@@ -32,10 +33,12 @@ struct Walk {
     used: Vec<(String, String)>,
     depth: usize,
     too_deep: bool,
+    is_exact: bool,
 }
 
-pub fn prepare(ast: &mut AstNode) -> Result<Analysis, String> {
-    let mut walk = Walk::default();
+/// With `is_exact`, comparisons and sorts go through functions that know big integers.
+pub fn prepare(ast: &mut AstNode, is_exact: bool) -> Result<Analysis, String> {
+    let mut walk = Walk { is_exact, ..Walk::default() };
     walk.visit(ast, true);
     if walk.too_deep {
         return Err(format!("it nests more than {MOST_DEPTH} levels deep"));
@@ -78,6 +81,12 @@ impl Walk {
             }
             AstNode::Function { name, args, is_builtin } => {
                 self.visit_all(args, at_root);
+                self.analysis.has_big_integer |= name == BIG_INTEGER;
+                if self.is_exact && name == "sort" && args.len() == 1 {
+                    args.extend(jsonata_core::parser::parse(&format!(
+                        "function($a, $b) {{ ${COMPARE}($a, $b) > 0 }}"
+                    )));
+                }
                 let takes_context = match name.as_str() {
                     "lookup" | "sift" | "each" => args.len() < 2,
                     "now" | "millis" | "random" => false,
@@ -115,7 +124,12 @@ impl Walk {
             }
             AstNode::Sort { input, terms } => {
                 self.visit(input, at_root);
-                terms.iter_mut().for_each(|(term, _)| self.visit(term, false));
+                for (term, _) in terms {
+                    self.visit(term, false);
+                    if self.is_exact {
+                        *term = call(SORT_KEY, vec![take(term)]);
+                    }
+                }
             }
             AstNode::Transform { location, update, delete } => {
                 [location, update].into_iter().chain(delete).for_each(|part| self.visit(part, false));
@@ -165,6 +179,16 @@ impl Walk {
             (_, rhs) => self.visit(rhs, at_root),
         }
         match (*op, &mut **lhs, &mut **rhs) {
+            (
+                BinaryOp::LessThan
+                | BinaryOp::LessThanOrEqual
+                | BinaryOp::GreaterThan
+                | BinaryOp::GreaterThanOrEqual,
+                lhs,
+                rhs,
+            ) if self.is_exact => {
+                (*lhs, *rhs) = (call(COMPARE, vec![take(lhs), take(rhs)]), AstNode::Number(0.0));
+            }
             (BinaryOp::Coalesce, lhs, _) => *lhs = call(WITHOUT_NULL, vec![take(lhs)]),
             (BinaryOp::Equal | BinaryOp::NotEqual, other, null @ AstNode::Null)
             | (BinaryOp::Equal | BinaryOp::NotEqual, null @ AstNode::Null, other) => {

@@ -141,7 +141,7 @@ fn separate_called(
 ) {
     let is_hook = |plan: &Plan, task: NodeId| matches!(plan.nodes[task].called, Some(Called::Hook));
     let mut fallbacks = Vec::new();
-    for task in 0..plan.nodes.len() {
+    for (task, own_notes) in notes.iter().enumerate() {
         if let Some(Called::Fallback { callers, .. }) = &plan.nodes[task].called {
             let callers: indexmap::IndexSet<NodeId> =
                 callers.iter().filter_map(|&caller| plan.task_in_graph(caller)).collect();
@@ -160,7 +160,7 @@ fn separate_called(
             let diagnostic = Diagnostic::error(
                 "a task that is called does not wait, so a dependency's condition would have no effect",
             );
-            diagnostics.push(diagnostic.at(notes[task].span).help("remove `condition`"));
+            diagnostics.push(diagnostic.at(own_notes.span).help("remove `condition`"));
         }
     }
     for (fallback, callers, own) in &fallbacks {
@@ -195,7 +195,7 @@ fn separate_called(
         .at(span)
         .help("remove this reference")
     };
-    for task in 0..plan.nodes.len() {
+    for (task, resolved) in resolved.iter().enumerate() {
         if is_hook(plan, task) {
             edges.needs[task].clear();
         }
@@ -204,7 +204,7 @@ fn separate_called(
         waited_for
             .filter(|&&hook| is_hook(plan, hook))
             .for_each(|&hook| diagnostics.push(too_early(hook, edges.spans[&(task, hook)])));
-        for (mention, found) in resolved[task].iter().filter(|(mention, _)| mention.stage == Stage::Close) {
+        for (mention, found) in resolved.iter().filter(|(mention, _)| mention.stage == Stage::Close) {
             if let Found::Task { task: hook, .. } = found
                 && is_hook(plan, *hook)
             {

@@ -71,6 +71,13 @@ impl<'t> Fields<'t> {
         self.entries.iter().filter(|entry| keys.contains(&&*entry.key)).collect()
     }
 
+    pub fn has_misspelled_key(&self) -> bool {
+        self.entries.iter().any(|entry| {
+            !self.asked.contains(&&*entry.key)
+                && crate::closest(&entry.key, self.asked.iter().copied()).is_some()
+        })
+    }
+
     /// After a mistake that makes the other keys meaningless.
     pub fn abandon(&mut self) {
         self.entries = &[];

@@ -148,6 +148,10 @@ impl Lowering {
                 if beside.default.is_some() {
                     return Some(Source::nothing());
                 }
+                // A misspelled source is reported as an unknown key.
+                if fields.has_misspelled_key() {
+                    return None;
+                }
                 let help = "give it `task`, `parameter`, `expression`, `file` or `value`; an object as such is `{value: {…}}`";
                 return this.fail(fields.span, format!("the input `{}` has no source", named.name), help);
             };

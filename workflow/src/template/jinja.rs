@@ -6,10 +6,13 @@ use std::{
 };
 
 use minijinja::{
-    AutoEscape, Environment, Error, ErrorKind, Output, UndefinedBehavior,
+    AutoEscape, Environment, Error, ErrorKind, Output, State, UndefinedBehavior,
     syntax::SyntaxConfig,
-    value::{Enumerator, Kwargs, Object, ObjectRepr, Value as Jinja, ValueKind},
+    value::{
+        Enumerator, Kwargs, Object, ObjectRepr, Rest, Value as Jinja, ValueKind, ValueOrKwargs, from_args,
+    },
 };
+use minijinja_contrib::filters as contrib;
 use serde::Serialize;
 use serde_json::ser::{PrettyFormatter, Serializer};
 use wf_proto::{Value, limits};
@@ -54,7 +57,61 @@ fn build(is_command: bool) -> Environment<'static> {
         environment.add_filter(name, default);
     }
     environment.add_filter("raw", |value: Jinja| value);
+    environment.add_filter("string", as_text);
+    environment.add_filter("join", join);
+    environment.add_filter("truncate", truncate);
+    environment.add_filter("wordwrap", |value: &Jinja, arguments: Rest<ValueOrKwargs>| {
+        contrib::wordwrap(value, by_name(&["width"], &arguments.into_values())?)
+    });
+    environment.add_filter("wordcount", contrib::wordcount);
+    environment.add_filter("striptags", contrib::striptags);
+    environment.add_filter("filesizeformat", contrib::filesizeformat);
     environment
+}
+
+/// Jinja takes by position what the engine's extra filters take only by name.
+fn by_name(names: &[&str], arguments: &[Jinja]) -> Result<Kwargs, Error> {
+    let (positional, named): (&[Jinja], Kwargs) = from_args(arguments)?;
+    if positional.len() > names.len() {
+        return Err(ErrorKind::TooManyArguments.into());
+    }
+    let positional = names.iter().zip(positional).map(|(name, value)| Ok((*name, value.clone())));
+    positional.chain(named.args().map(|name| Ok((name, named.get(name)?)))).collect()
+}
+
+fn truncate(
+    state: &mut State<'_, '_>,
+    value: &Jinja,
+    arguments: Rest<ValueOrKwargs>,
+) -> Result<Jinja, Error> {
+    contrib::truncate(
+        state,
+        value,
+        by_name(&["length", "killwords", "end", "leeway"], &arguments.into_values())?,
+    )
+}
+
+/// As the value would print.
+fn as_text(value: &Jinja) -> Result<String, Error> {
+    Ok(unwrap(value)?.to_string())
+}
+
+fn join(
+    list: &Jinja,
+    separator: Option<String>,
+    attribute: Option<String>,
+    options: Kwargs,
+) -> Result<String, Error> {
+    let (separator, attribute) = (separator.or(options.get("d")?), attribute.or(options.get("attribute")?));
+    options.assert_all_used()?;
+    if list.is_undefined() {
+        return Err(ErrorKind::UndefinedError.into());
+    }
+    let part = |item: Jinja| {
+        attribute.iter().flat_map(|path| path.split('.')).try_fold(item, |item, name| item.get_attr(name))
+    };
+    let texts = list.try_iter()?.map(|item| as_text(&part(item)?)).collect::<Result<Vec<_>, _>>()?;
+    Ok(texts.join(&separator.unwrap_or_default()))
 }
 
 fn print(output: &mut Output<'_>, value: &Jinja, is_command: bool) -> Result<(), Error> {

@@ -1,12 +1,13 @@
 //! Keeps values out of shell code.
 //!
-//! A value never appears in the script. It is put in a variable, and the script gets a reference to
+//! No value but an integer ever appears in the script. It is put in a variable, and the script gets a reference to
 //! that variable, quoted to suit its place. So the scanner below only decides which quotes make the
 //! value one word; were it to misread a script, a value could be split, but still not run.
 //! Arithmetic is the exception, as bash evaluates what a variable holds there: only integers may enter.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, sync::LazyLock};
 
+use regex::Regex;
 use wf_proto::{ErrorCode, TaskError};
 
 const MOST_DEPTH: usize = 200;
@@ -59,6 +60,8 @@ struct Scanner<'a> {
     in_test: bool,
     depth: usize,
     not_integer: Option<usize>,
+    /// It has met arithmetic.
+    calculates: bool,
 }
 
 fn variable(index: usize) -> String {
@@ -90,6 +93,7 @@ impl Script {
             in_test: false,
             depth: 0,
             not_integer: None,
+            calculates: false,
         };
         scanner.scan(Mode::Commands, None);
         if let Some(index) = scanner.not_integer {
@@ -97,7 +101,20 @@ impl Script {
             return Err(ErrorCode::InvalidInput
                 .because(format!("shell arithmetic needs an integer, and got {value:?}")));
         }
+        // A variable that was given such a value runs its command wherever arithmetic reads the variable.
+        static RUNS_IN_ARITHMETIC: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"\w\[[^\]]*(\$\(|`|\$\{\s)").expect("it is a constant"));
+        static INTEGER_COMMAND: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"\blet\s|\b(declare|local|typeset)\s+-\w*i|\[\[.*\s-(eq|ne|lt|le|gt|ge)\s|\]\+?=")
+                .expect("it is a constant")
+        });
         let code = scanner.code;
+        if values.iter().any(|value| value.contains('[') && RUNS_IN_ARITHMETIC.is_match(value))
+            && (scanner.calculates || INTEGER_COMMAND.is_match(&code))
+        {
+            let message = "a value holds a subscript with a command in it, as in `x[$(…)]`, which this script's arithmetic could run; pass the value as `stdin`";
+            return Err(ErrorCode::InvalidInput.because(message));
+        }
         Ok(Self { code, variables: (0..).map(variable).zip(values).collect() })
     }
 }
@@ -131,6 +148,7 @@ impl Scanner<'_> {
             return;
         }
         self.depth += 1;
+        self.calculates |= mode == Mode::Arithmetic && !matches!(self.rest, [Char('@' | '*'), Char(']'), ..]);
         // Within `case … esac`, a `)` ends a pattern and closes nothing.
         let mut open_cases = 0_usize;
         while let Some(&symbol) = self.rest.first() {
@@ -241,7 +259,10 @@ impl Scanner<'_> {
             self.copy_escaped();
         }
         if self.copy("[") {
-            self.scan(Mode::Arithmetic, Some(']'));
+            self.scan(
+                if self.has_associative_array() { Mode::Expansion } else { Mode::Arithmetic },
+                Some(']'),
+            );
         }
         let is_offset =
             matches!(self.rest, [Char(':'), next, ..] if !matches!(next, Char('-' | '=' | '+' | '?')));
@@ -273,9 +294,21 @@ impl Scanner<'_> {
     }
 
     fn reference(&mut self, index: usize, mode: Mode) {
-        let is_integer = self.values[index].parse::<i128>().is_ok();
-        if !is_integer && (mode == Mode::Arithmetic || self.is_evaluated_here()) {
-            self.not_integer.get_or_insert(index);
+        let (integer, is_evaluated) =
+            (self.values[index].parse::<i128>().ok(), mode == Mode::Arithmetic || self.is_evaluated_here());
+        let is_range = mode == Mode::Commands && (self.code.ends_with("..") || starts_with(self.rest, ".."));
+        let continues_number = self.code.ends_with(|c: char| c.is_ascii_alphanumeric() || c == '#');
+        match integer {
+            None if is_evaluated => self.not_integer = self.not_integer.or(Some(index)),
+            // Bash reads `010` as octal, and expands `{1..3}` before any variable.
+            Some(integer) if is_evaluated && !continues_number => {
+                return self.code.push_str(&format!(
+                    "{}{integer}",
+                    if integer < 0 && mode == Mode::Arithmetic { " " } else { "" }
+                ));
+            }
+            Some(_) if is_range => return self.code.push_str(&self.values[index]),
+            _ => {}
         }
         let quote = if matches!(mode, Mode::Commands | Mode::Expansion) { "\"" } else { "" };
         self.code.extend([quote, "${", &variable(index), "}", quote]);
@@ -290,7 +323,11 @@ impl Scanner<'_> {
         let after = &self.rest[skipped..];
         let compared = NUMERIC_TESTS.iter().any(|test| before.ends_with(test) || starts_with(after, test));
         let is_subscript = before.ends_with('[') && (starts_with(after, "]=") || starts_with(after, "]+="));
-        (self.in_test && compared) || (is_subscript && !self.code.contains(" -A"))
+        (self.in_test && compared) || (is_subscript && !self.has_associative_array())
+    }
+
+    fn has_associative_array(&self) -> bool {
+        self.code.contains(" -A")
     }
 
     /// After `<<`.

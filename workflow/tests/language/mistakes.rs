@@ -26,6 +26,70 @@ const MISTAKES: &[(&str, &str, &str)] = &[
     ("tasks: [{id: a, retry: {max_attempts: 0}}]", "0", "1 or more"),
     ("tasks: [{id: a, retry: {retry_on: [timout]}}]", "timout", "did you mean `timeout`?"),
     ("tasks: [{id: a, retry: {abort_on: {error_pattern: '('}}}]", "'('", "not a regular expression"),
+    ("tasks: [{id: a}, {id: b, inputs: {x: {taks: a}}}]", "taks", "did you mean `task`?"),
+    (
+        "tasks: [{id: a, branches: [{when: 'true', then: smal}]}, {id: small}]",
+        "smal",
+        "did you mean `small`?",
+    ),
+    ("tasks: [{id: a, branches: [{then: b}]}, {id: b}]", "then", "either `when` or `default: true`"),
+    ("tasks: [{id: a, branches: [b], join: {n: 2}}, {id: b}]", "2", "from 1 to 1"),
+    ("tasks: [{id: a, branches: [b]}, {id: b, depends_on: a}]", "", "cycle"),
+    ("tasks: [{id: a, branches: [b]}, {id: b}, {id: c, branches: [b]}]", "b", "is a branch already"),
+    ("tasks: [{id: a, skip_on: [nobody]}]", "nobody", "no task is named"),
+    ("tasks: [{id: a, type: loop, task: {shell: x}}]", "", "never ends"),
+    ("tasks: [{id: a, max_iterations: 1001, task: {shell: x}}]", "1001", "WF_MAX_LOOP_ROUNDS"),
+    (
+        "tasks: [{id: a, until: $.outputs.don, task: {function: 'm:f', outputs: {done: $}}}]",
+        "don",
+        "did you mean `done`?",
+    ),
+    ("tasks: [{id: a, initial: x, states: {x: {task: {}}, lost: {task: {}}}}]", "lost", "unreachable"),
+    ("tasks: [{id: a, initial: x, states: {x: {task: {}, next: [x, y]}, y: }}]", "y", "unreachable"),
+    (
+        "tasks: [{id: a, initial: write, states: {write: {task: {}, next: wirte}}}]",
+        "wirte",
+        "did you mean `write`?",
+    ),
+    ("tasks: [{id: a, workflow: flow.yaml}]", "flow.yaml", "cycle"),
+    ("tasks: [{id: a, workflow: {ref: deploy}}]", "deploy", "has no workflow `deploy`"),
+    ("hooks: {on_failure: alrm}\ntasks: [{id: alarm}]", "alrm", "did you mean `alarm`?"),
+    ("hooks: {on_failure: a}\ntasks: [{id: a}, {id: b, depends_on: a}]", "a", "nothing can wait for it"),
+    ("tasks: [{id: a, on_error: {strategy: fallback, fallback_task: a}}]", "a", "is this very task"),
+    (
+        "tasks: [{id: a, shell: x, on_error: {strategy: retry_with_modification, modification: {}}}]",
+        "",
+        "only a prompt",
+    ),
+    ("tasks: [{id: a}, {id: b, when: tasks.a.status == 'done'}]", "done", "no status is"),
+    ("tasks: [{id: a, prompt: x}, {id: b, shell: 'echo {{ tasks.a.outputs.result.n }}'}]", "n", "text"),
+    (
+        "tasks: [{id: a, shell: x}]\noutputs: {o: $.tasks.a.outputs.result.stdot}",
+        "stdot",
+        "did you mean `stdout`?",
+    ),
+    (
+        "tasks: [{id: a, prompt: {template: x, output_schema: {properties: {score: number}, additionalProperties: false}}}]\noutputs: {o: $.tasks.a.outputs.scor}",
+        "scor",
+        "did you mean `score`?",
+    ),
+    ("parameters: {s: string}\ntasks: [{id: a, inputs: {n: {parameter: s, type: integer}}}]", "", "text"),
+    (
+        "parameters: {s: string}\ntasks: [{id: a, inputs: {n: {parameter: s}}, task: {shell: x}}]",
+        "",
+        "not a list",
+    ),
+    (
+        "tasks: [{id: a, inputs: {n: [1], key: '{{ env.OPENAI_API_KEY }}'}, task: {shell: x}}]",
+        "OPENAI_API_KEY",
+        "a key never is",
+    ),
+    (
+        "tasks: [{id: a, prompt: {template: 'Hi {nme}', format: f-string}, inputs: {name: x}}]",
+        "nme",
+        "did you mean `name`?",
+    ),
+    ("tasks: [{id: a, prompt: {template: '{{#a}}', format: mustache}}]", "", "closed"),
     ("tasks: [{id: a, depends_on: [a]}]", "a", "cycle: a -> a"),
     (
         "tasks: [{id: a, depends_on: c}, {id: b, inputs: {x: {task: a}}}, {id: c, shell: '{{ tasks.b.status }}'}]",
@@ -118,7 +182,7 @@ fn mistakes_are_reported_once_with_place_and_fix() {
                 .collect::<String>()
         });
         let is_placed = culprit.is_empty() || underlined.as_deref() == Some(culprit);
-        if report.matches("error: ").count() != 1
+        if report.lines().filter(|line| line.starts_with("error: ")).count() != 1
             || !report.contains(expected)
             || !report.contains("help: ")
             || !is_placed
@@ -152,4 +216,24 @@ fn an_alias_bomb_is_refused() {
         .collect();
     let report = load(&format!("x-0: &a0 boom\n{levels}tasks: [{{id: a}}]")).unwrap_err().to_string();
     assert!(report.contains("aliases may not multiply"), "{report}");
+}
+
+#[test]
+fn what_is_only_likely_wrong_is_a_warning() {
+    for (source, expected) in [
+        (
+            "tasks: [{id: a, prompt: {template: x, output_schema: {properties: {score: number}}}}]\noutputs: {o: $.tasks.a.outputs.grade}",
+            "`grade`",
+        ),
+        (
+            "tasks: [{id: a, when: 'env.GO = \"1\"', shell: x}]\noutputs: {o: $.tasks.a.outputs.stdout}",
+            "may not complete",
+        ),
+        ("tasks: [{id: a, inputs: {topic: x}, prompt: Hello}]", "`topic`"),
+        ("tasks: [{id: a, prompt: {template: Plan $ARGUMENTS}}]", "format: raw"),
+    ] {
+        let report =
+            load(source).unwrap_or_else(|problems| panic!("{source}\n{problems}")).warnings.to_string();
+        assert!(report.matches("warning: ").count() == 1 && report.contains(expected), "{source}\n{report}");
+    }
 }

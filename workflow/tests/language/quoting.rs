@@ -111,3 +111,13 @@ fn raw_opts_out_and_other_values_print_as_json() {
     assert_eq!(run("printf '<%s>' @", json!(["a b", null])), Ok("<[\"a b\",null]>".into()));
     assert!(run("echo @", json!("a\0b")).unwrap_err().contains("NUL"));
 }
+
+#[test]
+fn integers_mean_what_they_say_and_no_value_is_run_through_a_variable() {
+    assert_eq!(run("echo $((@ + 0)) $((1 -@)) {8..@}", json!("010")), Ok("10 -9 008 009 010\n".into()));
+    assert_eq!(run("echo $((1 -@)) {1..@}", json!(-1)), Ok("2 1 0 -1\n".into()));
+    assert_eq!(run("declare -A m; m[@]=1; echo ${m[@]}", json!("a b")), Ok("1\n".into()));
+    for place in ["n=@; echo $((n + 1))", "let n=@", "declare -i n=@", "n=@; [[ $n -eq 1 ]]"] {
+        assert!(run(place, json!("x[$(echo run)]")).unwrap_err().contains("could run"), "{place}");
+    }
+}

@@ -23,6 +23,14 @@ fn values_print_as_json_and_are_not_rendered_again() {
             json!("1a1"),
         ),
         ("{% set twice = x.n * 2 %}{% if x.missing %}no{% endif %}{{ twice }}{# aside #}", json!("4")),
+        (
+            "{{ [x.flag, x.nothing, x.items, 'a'] | join(',') }} {{ x.flag | string }}",
+            json!("true,null,{\"a\":1},a true"),
+        ),
+        (
+            "{{ 'one two three four' | truncate(9, leeway=0) }} {{ 'a b' | wordcount }} {{ 'a&b' | urlencode }}",
+            json!("one... 2 a%26b"),
+        ),
         ("{% raw %}{{ tasks.a-b }}{% endraw %}", json!("{{ tasks.a-b }}")),
     ] {
         assert_eq!(render(template), Ok(expected), "{template}");

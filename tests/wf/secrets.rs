@@ -1,0 +1,86 @@
+//! Sensitive values, rules on parameters, and keys.
+
+use crate::support::{Sandbox, json, model};
+
+in_both_modes!(
+    sensitive_values_are_masked_wherever_a_run_is_shown,
+    a_condition_sees_only_whether_a_key_is_set
+);
+
+fn sensitive_values_are_masked_wherever_a_run_is_shown(sandbox: Sandbox) {
+    sandbox.file("pin.txt", "pin-2222").flow(
+        r#"
+        parameters: {word: {type: string, sensitive: true}}
+        tasks:
+          - id: a
+            inputs: {pin: {file: pin.txt, sensitive: true}}
+            shell: echo {{ parameters.word }} {{ pin }} >&2; echo made-3333
+            outputs: {made: {source: $.stdout, sensitive: true}}
+          - {id: b, shell: "note {{ tasks.a.outputs.made }}; echo {{ parameters.word }} >&2; test -e $SCRATCH/mended"}
+        outputs: {word: $.parameters.word}
+    "#,
+    );
+    sandbox
+        .wf(&["run", "flow.yaml", "-p", "word=word-1111"])
+        .exits(1)
+        .says("***")
+        .lacks("1111 ")
+        .lacks("word-1111");
+    let look = || {
+        for arguments in [&["status"][..], &["status", "--json"], &["logs"], &["list", "--json"]] {
+            sandbox.wf(arguments).exits(0).lacks("word-1111").lacks("pin-2222").lacks("made-3333");
+        }
+    };
+    look();
+    sandbox.open_gate("mended");
+    assert_eq!(sandbox.wf(&["resume"]).json(), json!({"word": "word-1111"}));
+    look();
+    assert_eq!(sandbox.noted(), "made-3333 made-3333");
+}
+
+fn a_condition_sees_only_whether_a_key_is_set(mut sandbox: Sandbox) {
+    sandbox.env("OPENAI_API_KEY", model::OPENAI_KEY).flow(
+        r#"
+        tasks: [{id: a, when: env.OPENAI_API_KEY != null, shell: note ran}]
+        outputs: {key: $.env.OPENAI_API_KEY, url: $.env.WF_AMQP_URL ?? 'hidden'}
+    "#,
+    );
+    assert_eq!(
+        (sandbox.run().json(), sandbox.noted()),
+        (json!({"key": "***", "url": "hidden"}), "ran".into())
+    );
+}
+
+#[test]
+fn settings_with_service_urls_stay_out_of_the_snapshot() {
+    let sandbox = Sandbox::cluster();
+    sandbox
+        .file("wf.toml", "amqp_url = 'amqp://user:password@localhost'")
+        .flow("tasks: [{id: a, shell: 'test ! -e wf.toml'}]")
+        .run()
+        .exits(0);
+}
+
+#[test]
+fn rules_are_checked_before_anything_runs_and_quote_no_sensitive_value() {
+    let sandbox = Sandbox::embedded();
+    sandbox.flow(
+        r#"
+        parameters:
+          low: {default: 1, validate: [$ > 0]}
+          high: {default: 5, validate: {expression: high > parameters.low, message: must be above low}}
+          word: {default: abc, sensitive: true, validate: {pattern: "^[a-z]+$"}}
+        tasks: [{id: a, shell: note ran}]
+    "#,
+    );
+    let run = |assignment| sandbox.wf(&["run", "flow.yaml", "-p", assignment]);
+    run("low=0").exits(2).says("`$ > 0` does not hold");
+    run("low=7").exits(2).says("parameter `high`: must be above low");
+    run("word=HUNTER2").exits(2).lacks("HUNTER2");
+    sandbox
+        .file("p.json", "{\n\"high\": 9,\n\"low\": -1}")
+        .wf(&["run", "flow.yaml", "--params", "p.json"])
+        .exits(2)
+        .says("p.json:3: parameter `low`");
+    assert_eq!(sandbox.noted(), "");
+}
