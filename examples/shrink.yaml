@@ -1,11 +1,11 @@
 # Finds the lowest gzip level that gets a file under a size, and meanwhile asks two tools for its checksum.
 # It shows a loop, a race, a nested workflow and a hook, and needs no service and no key:
 #
-#   wf run examples/shrink.yaml --param file=planning.yaml --param bytes=2000
+#   wf run examples/shrink.yaml --param file=planning.yaml --param bytes=1550
 
 parameters:
   file: {type: string, default: planning.yaml, description: "Absolute, or relative to this file."}
-  bytes: {type: integer, default: 2000, validate: $ > 0}
+  bytes: {type: integer, default: 1550, validate: $ > 0}
 
 hooks:
   on_failure: explain

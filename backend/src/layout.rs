@@ -47,7 +47,7 @@ pub fn batches() -> Name {
     "batches".into()
 }
 
-/// Log of the ids of a batch's runs, added whenever their [`events`] are.
+/// Log of the ids of a batch's runs, added whenever their [`events`] are. Its own id cancels it.
 pub fn batch_events(batch: &RunId) -> Name {
     format!("batch/{batch}/events").into()
 }

@@ -1,13 +1,17 @@
-//! `wf run --each`
+//! `wf run --each`, and `wf status` of one
 
-use std::time::{Duration, Instant};
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
 
 use indicatif::{HumanCount, ProgressBar, ProgressStyle};
 use wf_backend::{RunLock, members::Roster};
 use wf_client::{BatchRun, Client, Error, Result, Run, Settings, Submission};
-use wf_proto::{ErrorCode, RunId};
+use wf_proto::{ErrorCode, Object, RunId, RunStatus, Value};
 
 use crate::{
+    args::Format,
     engine::Engine,
     exit::Exit,
     report,
@@ -17,6 +21,7 @@ use crate::{
 
 /// Rows under way: enough to keep every slot busy, and few enough that lines come early.
 const WINDOW: std::ops::RangeInclusive<usize> = 64..=4096;
+const MOST_FAILED_SHOWN: usize = 10;
 const LINE_EVERY: Duration = Duration::from_secs(5);
 
 pub async fn run(client: &Client, id: RunId, submission: Submission) -> Result<Exit> {
@@ -132,4 +137,45 @@ async fn print_rows(
         bar.set_position((batch.completed + batch.failed) as u64);
         bar.set_message(counts(batch));
     }
+}
+
+pub async fn status(batch: &BatchRun<'_>, format: Format) -> Result<Exit> {
+    let runs = batch.runs().await?;
+    let status_of = |run: &Option<Run>| run.as_ref().map_or("pending", |run| run.state.status.name());
+    let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
+    runs.iter().for_each(|run| *counts.entry(status_of(run)).or_default() += 1);
+    if format.json {
+        let row = |((id, _), run): (&(RunId, Object), &Option<Run>)| {
+            run.as_ref().map_or_else(
+                || Value::object([("run_id", id.as_str().into()), ("status", "pending".into())]),
+                |run| Value::object(run.summary()),
+            )
+        };
+        terminal::print_json(&Value::object([
+            ("run_id", batch.id.as_str().into()),
+            ("workflow", batch.spec.workflow.as_str().into()),
+            ("counts", Value::object(counts.into_iter().map(|(status, rows)| (status, rows.into())))),
+            ("rows", batch.rows.iter().zip(&runs).map(row).collect()),
+        ]))?;
+        return Ok(Exit::Done);
+    }
+    let mut lines = vec![vec![
+        "Run".to_owned(),
+        format!("{} of {}, for {}", batch.id, batch.spec.workflow, count(runs.len(), "row")),
+    ]];
+    lines.extend(
+        counts
+            .into_iter()
+            .map(|(status, rows)| vec![terminal::paint(status).to_string(), count(rows, "row")]),
+    );
+    let failed = (1..).zip(&runs).filter_map(|(number, run)| {
+        Some((number, run.as_ref().filter(|run| run.state.status == RunStatus::Failed)?))
+    });
+    for (number, run) in failed.take(MOST_FAILED_SHOWN) {
+        let cause =
+            run.state.error.as_ref().map(|error| terminal::one_line(&error.message, 100)).unwrap_or_default();
+        lines.push(vec![format!("Row {number}"), format!("{}: {cause}", run.id)]);
+    }
+    terminal::print(terminal::table(&lines))?;
+    Ok(Exit::Done)
 }

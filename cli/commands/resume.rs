@@ -27,9 +27,7 @@ pub async fn resume(mut invocation: Invocation, args: ResumeArgs) -> Result<Exit
     let edits = (args.reload || args.changed)
         .then(|| Arguments { assignments: args.params.clone(), ..Arguments::default() });
     probe_broker(&settings).await?;
-    if let Ok(id) = args.run.name.parse()
-        && let Some(batch) = client.batch(&id).await?
-    {
+    if let Some(batch) = client.batch(&args.run.name).await? {
         return resume_batch(&invocation, &client, &settings, batch, request, edits, &args).await;
     }
 

@@ -6,7 +6,7 @@ use wf_client::{Client, Result, RunView, Settings, TaskView};
 use wf_proto::{Object, RunStatus, TaskStatus, Timestamp, Value, format_duration};
 use wf_workflow::plan::{ROOT, parent_path};
 
-use super::Invocation;
+use super::{Invocation, each};
 use crate::{
     args::Format,
     exit::Exit,
@@ -18,8 +18,13 @@ use crate::{
 const MOST_ITEMS: usize = 10;
 
 pub async fn status(invocation: &Invocation, name: &str, format: Format) -> Result<Exit> {
-    let (settings, client, run) = invocation.find(name).await?;
-    let view = client.view(run).await?;
+    let (settings, client) = invocation.open_for(name).await?;
+    if name != "last"
+        && let Some(batch) = client.batch(name).await?
+    {
+        return each::status(&batch, format).await;
+    }
+    let view = client.view(client.find(name).await?).await?;
     if format.json {
         let mut tasks = Object::with_capacity(view.tasks.len());
         for task in &view.tasks {
@@ -53,6 +58,12 @@ async fn describe(client: &Client, settings: &Settings, view: &RunView) -> Resul
         "Usage",
         terminal::tokens(run.state.usage)
             .map(|tokens| format!("{}, {tokens}", terminal::count(run.state.usage.calls, "model call"))),
+    );
+    add(
+        "Row of",
+        run.id.batch().map(|batch| {
+            format!("{batch}; `{}` shows all rows", report::command(settings, "status", &batch))
+        }),
     );
     add("Trace", run.spec.trace.root.map(|_| run.spec.trace.id.to_string()));
     add("Error", run.state.error.as_ref().map(|error| one_line(&error.message, 200)));

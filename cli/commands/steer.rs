@@ -4,7 +4,13 @@ use wf_client::{Client, Result, Settings};
 use wf_proto::{Command, Packer, RunId, RunStatus};
 
 use super::Invocation;
-use crate::{attend::Attendance, engine::Engine, exit::Exit, report, terminal::say};
+use crate::{
+    attend::Attendance,
+    engine::Engine,
+    exit::Exit,
+    report,
+    terminal::{count, say},
+};
 
 pub async fn wait(invocation: &Invocation, name: &str) -> Result<Exit> {
     let (settings, client, run) = invocation.find(name).await?;
@@ -22,7 +28,17 @@ pub async fn detached(invocation: &Invocation, id: RunId, command: Option<String
 }
 
 pub async fn cancel(invocation: &Invocation, name: &str) -> Result<Exit> {
-    let (settings, client, run) = invocation.find(name).await?;
+    let (settings, client) = invocation.open_for(name).await?;
+    if let Some(batch) = client.batch(name).await? {
+        let (rows, again) =
+            (count(batch.cancel().await?, "running row"), report::command(&settings, "resume", &batch.id));
+        say(format_args!(
+            "Run {} starts no more rows, and cancels its {rows}. To run what is left: {again}",
+            batch.id
+        ));
+        return Ok(Exit::Done);
+    }
+    let run = client.find(name).await?;
     let id = run.id.clone();
     if run.state.status.has_ended() {
         say(format_args!("Run {id} had ended already: it is {}", run.state.status));

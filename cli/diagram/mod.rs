@@ -156,29 +156,26 @@ impl Builder<'_> {
         for &task in &tasks {
             let (node, to) = (&plan.nodes[task], boxes[&task]);
             for edge in &node.needs {
-                let label = match &plan.nodes[edge.task].body {
-                    _ if node.called.is_some() => "fallback",
-                    Body::Choice(branches) if edge.chooses => condition(
-                        branches
-                            .iter()
-                            .find(|branch| branch.targets.contains(&node.id))
-                            .and_then(|branch| branch.when.as_ref()),
-                    ),
-                    _ => "",
-                };
-                self.arrow(
-                    boxes[&edge.task],
-                    to,
-                    label,
-                    edge.kind == EdgeKind::Optional && !edge.chooses && !edge.skips,
-                );
+                if let (Body::Choice(branches), true) = (&plan.nodes[edge.task].body, edge.chooses) {
+                    let routes = branches.iter().filter(|branch| branch.targets.contains(&node.id));
+                    routes.for_each(|branch| {
+                        self.arrow(boxes[&edge.task], to, condition(branch.when.as_ref()), false)
+                    });
+                    continue;
+                }
+                let label = if node.called.is_some() { "fallback" } else { "" };
+                self.arrow(boxes[&edge.task], to, label, edge.kind == EdgeKind::Optional && !edge.skips);
             }
             node.conditions.iter().for_each(|(edge, when)| {
                 self.arrow(boxes[&edge.task], to, &format!("if {}", when.source()), true)
             });
             if let Some(join) = node.joined_by {
                 self.arrow(to, boxes[&join], "", false);
-                plan.nodes[join].needs.iter().for_each(|edge| self.arrow(boxes[&edge.task], to, "", false));
+                let inherited = plan.nodes[join]
+                    .needs
+                    .iter()
+                    .filter(|edge| node.needs.iter().all(|own| own.task != edge.task));
+                inherited.for_each(|edge| self.arrow(boxes[&edge.task], to, "", false));
             }
             holder
                 .filter(|_| plan.waits_for(task).next().is_none())

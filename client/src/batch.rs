@@ -32,7 +32,7 @@ pub struct BatchRun<'a> {
     started: usize,
     reported: usize,
     cursor: Cursor,
-    /// A row has failed in a way that all others would.
+    /// It was cancelled, or a row has failed in a way that all others would.
     is_halted: bool,
     pub completed: usize,
     pub failed: usize,
@@ -75,13 +75,20 @@ impl Client {
         self.batch_run(id, batch.spec, rows).await
     }
 
-    pub async fn batch(&self, id: &RunId) -> Result<Option<BatchRun<'_>>> {
+    /// `name` is a batch's id, or `last` if the newest run is a row.
+    pub async fn batch(&self, name: &str) -> Result<Option<BatchRun<'_>>> {
+        let id = if name == "last" {
+            self.backend.newest_runs(1).await?.pop().and_then(|run| run.batch())
+        } else {
+            name.parse().ok()
+        };
+        let Some(id) = id else { return Ok(None) };
         let Some(batch) = self.backend.store.get::<Batch>(&layout::batches(), id.as_str()).await? else {
             return Ok(None);
         };
         let pages =
             try_join_all(batch.pages.iter().map(|page| self.backend.values.decode::<Vec<Row>>(page))).await?;
-        self.batch_run(id.clone(), batch.spec, pages.concat()).await.map(Some)
+        self.batch_run(id, batch.spec, pages.concat()).await.map(Some)
     }
 
     async fn batch_run(&self, id: RunId, spec: RunSpec, rows: Vec<Row>) -> Result<BatchRun<'_>> {
@@ -105,6 +112,30 @@ impl Client {
 }
 
 impl BatchRun<'_> {
+    /// The run of each row, if it has one.
+    pub async fn runs(&self) -> Result<Vec<Option<Run>>> {
+        let mut runs = Vec::with_capacity(self.rows.len());
+        for page in self.rows.chunks(PAGE_ITEMS) {
+            runs.extend(try_join_all(page.iter().map(|(id, _)| self.client.run(id))).await?);
+        }
+        Ok(runs)
+    }
+
+    /// Tells whoever starts its rows to stop, and cancels those that run. Returns their number.
+    pub async fn cancel(&self) -> Result<usize> {
+        let mut txn = Txn::default();
+        txn.append(&layout::batch_events(&self.id), &self.id);
+        self.client.backend.store.commit(txn).await?;
+        self.cancel_runs(self.runs().await?).await
+    }
+
+    async fn cancel_runs(&self, runs: Vec<Option<Run>>) -> Result<usize> {
+        let running = runs.iter().flatten().filter(|run| run.state.status == RunStatus::Running);
+        Ok(try_join_all(running.map(|run| self.client.send(run, Command::Cancel, Packer::default())))
+            .await?
+            .len())
+    }
+
     /// Keeps up to `window` rows under way, and returns the next ones in order that have ended, if any.
     /// `None` once there is nothing more to wait for.
     pub async fn advance(&mut self, window: usize) -> Result<Option<Vec<RowEvent>>> {
@@ -167,9 +198,12 @@ impl BatchRun<'_> {
             .follow(vec![(layout::batch_events(&self.id), self.cursor)], FOLLOW_FOR)
             .await?;
         self.cursor = entries.last().map_or(self.cursor, |entry| entry.cursor);
-        let heard = entries
-            .iter()
-            .filter_map(|entry| self.active.get_key_value(&codec::decode::<RunId>(&entry.bytes).ok()?));
+        let ids: Vec<RunId> = entries.iter().filter_map(|entry| codec::decode(&entry.bytes).ok()).collect();
+        if ids.contains(&self.id) {
+            self.is_halted = true;
+            self.cancel_runs(try_join_all(self.active.keys().map(|id| client.run(id))).await?).await?;
+        }
+        let heard = ids.iter().filter_map(|id| self.active.get_key_value(id));
         let looks = heard.map(|(id, (_, command))| async move {
             let is_applied = client.is_applied(id, command.as_deref()).await?;
             Ok::<_, crate::Error>(

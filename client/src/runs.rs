@@ -43,7 +43,7 @@ impl Client {
             [] => None,
             [id, ..] if id.batch().is_some_and(|batch| batch.as_str() == name) => {
                 return Err(Error::Usage(format!(
-                    "`{name}` is a whole `--each`, which only `wf resume` takes; name one of its runs, such as {id}"
+                    "`{name}` is a whole `--each`, which only `wf status`, `resume` and `cancel` take; name one of its runs, such as {id}"
                 )));
             }
             [id] => self.run(id).await?,
@@ -126,9 +126,7 @@ impl Client {
     pub async fn stale_tasks(&self, run: &Run, plan: &Plan) -> Result<Vec<String>> {
         let records = self.backend.tasks(&run.id).await?;
         let is_stale = |path: &str| {
-            let record = records
-                .get(path)
-                .filter(|record| record.status == TaskStatus::Completed && record.attempts > 0);
+            let record = records.get(path).filter(|record| record.status == TaskStatus::Completed);
             let node = record.and_then(|_| plan.locate(path, &records)?.pop());
             record.zip(node).is_some_and(|(record, (_, node))| {
                 record.fingerprint.differs_from(plan.nodes[node].fingerprint)

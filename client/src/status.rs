@@ -101,7 +101,9 @@ impl Walk<'_> {
             }
             _ => {}
         }
-        let has_begun = record.attempts > 0 && !matches!(stored, TaskStatus::Skipped | TaskStatus::Pending);
+        // The entry that mirrors a fallback holds nothing, and has no fingerprint.
+        let has_begun = record.fingerprint != Default::default()
+            && !matches!(stored, TaskStatus::Skipped | TaskStatus::Pending);
         let fallback = self.plan.nodes[node].fallback().filter(|_| record.fell_back);
         self.tasks.push(TaskView { path: path.clone(), node, record });
         if has_begun {

@@ -19,7 +19,7 @@ mod value;
 
 pub use error::{ErrorCode, TaskError};
 pub use ids::{Hash, NodeId, RunId, Token};
-pub use mask::Mask;
+pub use mask::{Mask, shorten};
 pub use message::{
     Command, Delivery, Inbound, LogChunk, Member, Outcome, Phase, Report, Resume, Role, SlotKind, Slots,
 };

@@ -8,11 +8,22 @@ pub(crate) const MASK: &str = "***";
 /// A shorter text is masked only where it is a whole value; inside others, it would be everywhere.
 const SHORTEST_SOUGHT: usize = 3;
 
+const CUT: &str = "…";
+const LONGEST_SHORTENED: usize = 2000;
+
+/// For quoting a value in a message. By the mark that this leaves, a [`Mask`] finds a secret that was cut in two.
+pub fn shorten(text: &str, most_bytes: usize) -> String {
+    let kept = &text[..text.floor_char_boundary(most_bytes.min(LONGEST_SHORTENED))];
+    if kept.len() < text.len() { format!("{kept}{CUT}") } else { text.to_owned() }
+}
+
 #[derive(Debug, Default)]
 pub struct Mask {
     secrets: std::collections::BTreeSet<String>,
     finder: Option<AhoCorasick>,
     has_numbers: bool,
+    /// What it masks is only shown, so it may take more than it must.
+    is_for_display: bool,
 }
 
 impl Mask {
@@ -24,6 +35,7 @@ impl Mask {
             .then(|| AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(sought).ok());
         Self {
             finder: finder.flatten(),
+            is_for_display: false,
             has_numbers: secrets.iter().any(|secret| secret.parse::<f64>().is_ok()),
             secrets,
         }
@@ -35,13 +47,19 @@ impl Mask {
         Self::new(keys.into_iter().filter(|key| key.len() >= 16 || (key.len() >= 8 && has_marks(key))))
     }
 
-    /// Masks every text and number in the values, also line by line and as JSON spells it.
+    /// Masks every text and number in the values, also line by line and as JSON or Mustache spell it.
     pub fn of_values<'a>(values: impl IntoIterator<Item = &'a Value>) -> Self {
         fn collect(value: &Value, found: &mut Vec<String>) {
             match value {
                 Value::Text(text) => {
                     let json = value.to_json();
                     found.extend([text.to_string(), json[1..json.len() - 1].to_owned()]);
+                    found.push(
+                        text.replace('&', "&amp;")
+                            .replace('"', "&quot;")
+                            .replace('<', "&lt;")
+                            .replace('>', "&gt;"),
+                    );
                     found.extend(text.lines().map(|line| line.trim().to_owned()));
                 }
                 Value::Number(number) => found.push(number.to_string()),
@@ -52,11 +70,15 @@ impl Mask {
         }
         let mut found = Vec::new();
         values.into_iter().for_each(|value| collect(value, &mut found));
-        Self::new(found)
+        Self { is_for_display: true, ..Self::new(found) }
     }
 
     fn finds(&self, text: &str) -> bool {
-        self.finder.as_ref().is_some_and(|finder| self.secrets.contains(text) || finder.is_match(text))
+        self.finder.as_ref().is_some_and(|finder| {
+            self.secrets.contains(text)
+                || finder.is_match(text)
+                || (self.is_for_display && text.contains(CUT))
+        })
     }
 
     pub fn text(&self, text: &str) -> String {
@@ -78,6 +100,27 @@ impl Mask {
             });
             *bytes = masked;
         }
+        if let Some(text) =
+            str::from_utf8(bytes).ok().filter(|text| self.is_for_display && text.contains(CUT))
+        {
+            *bytes = self.without_starts(text).into_bytes();
+        }
+    }
+
+    /// Masks what [`shorten`] has left of a secret.
+    fn without_starts(&self, text: &str) -> String {
+        let starts_secret = |end: &str| {
+            self.secrets.range(end.to_owned()..).next().is_some_and(|secret| secret.starts_with(end))
+        };
+        let mask = |part: &str| {
+            let kept = part.strip_suffix(CUT).filter(|_| !self.secrets.is_empty())?;
+            let mut starts =
+                kept.len().saturating_sub(LONGEST_SHORTENED)..=kept.len().checked_sub(SHORTEST_SOUGHT)?;
+            starts
+                .find(|&start| kept.get(start..).is_some_and(starts_secret))
+                .map(|start| format!("{}{MASK}{CUT}", &kept[..start]))
+        };
+        text.split_inclusive(CUT).map(|part| mask(part).unwrap_or_else(|| part.to_owned())).collect()
     }
 
     /// How many bytes at the end could be the start of a secret, and must wait for what follows.
@@ -121,7 +164,7 @@ impl Mask {
     }
 
     pub fn error(&self, error: &mut TaskError) {
-        error.message = self.text(&error.message);
+        error.message = self.without_starts(&self.text(&error.message));
         *error.details = self.fields(&error.details);
     }
 }

@@ -218,13 +218,23 @@ pub struct Opened {
     pub label: Option<String>,
 }
 
-/// Digests of a task's definition, and of the files that it names, if they were there at submit.
+/// Digests of a task's definition, of the files that it names if they were there at submit, and of its declared outputs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Fingerprint(pub u64, pub Option<u64>);
+pub struct Fingerprint(pub u64, pub Option<u64>, pub u64);
 
 impl Fingerprint {
+    /// False for a task that has never started, which has none.
     pub fn differs_from(self, other: Self) -> bool {
-        self.0 != other.0 || self.1.zip(other.1).is_some_and(|(own, other)| own != other)
+        self.gives_other_result(other) || self.gives_other_outputs(other)
+    }
+
+    pub fn gives_other_result(self, other: Self) -> bool {
+        self != Self::default()
+            && (self.0 != other.0 || self.1.zip(other.1).is_some_and(|(own, other)| own != other))
+    }
+
+    pub fn gives_other_outputs(self, other: Self) -> bool {
+        self != Self::default() && self.2 != other.2
     }
 }
 

@@ -8,6 +8,7 @@ in_both_modes!(
     lines_come_in_row_order_as_soon_as_they_can,
     failed_rows_alone_run_again_after_a_fix,
     an_interrupted_batch_repeats_no_finished_row,
+    a_cancel_stops_all_rows,
 );
 
 const FLOW: &str = r#"
@@ -49,9 +50,11 @@ fn failed_rows_alone_run_again_after_a_fix(sandbox: Sandbox) {
         json!([{"status": "completed", "error": null}, {"status": "failed", "outputs": null, "error": {"code": "task_failed"}}]),
     );
     sandbox.wf(&["status", lines(&first.stdout)[1]["run_id"].as_str().unwrap()]).prints("division by 0");
-    sandbox.wf(&["status", "b"]).exits(2).says("is a whole `--each`");
+    sandbox.wf(&["status", "b"]).prints("Row 2").prints("division by 0");
+    assert_eq!(sandbox.wf(&["status", "b", "--json"]).json()["counts"], json!({"completed": 1, "failed": 1}));
+    sandbox.wf(&["logs", "b"]).exits(2).says("is a whole `--each`");
     sandbox.flow(&FLOW.replace("12 /", "12 +"));
-    assert_eq!(shares(&sandbox.wf(&["resume", "b", "--reload"]).exits(0).stdout), json!(["3", "12"]));
+    assert_eq!(shares(&sandbox.wf(&["resume", "last", "--reload"]).exits(0).stdout), json!(["3", "12"]));
     assert_eq!(sandbox.noted(), "0 0 4");
 }
 
@@ -65,6 +68,19 @@ fn an_interrupted_batch_repeats_no_finished_row(sandbox: Sandbox) {
     sandbox.file("rows.csv", "n,wait\n3,.\n1,.\n2,go\n");
     assert_eq!(shares(&sandbox.wf(&arguments).exits(0).stdout), json!(["4", "12", "6"]));
     assert_eq!(sandbox.ledger().iter().filter(|n| *n == "1").count(), 1);
+}
+
+fn a_cancel_stops_all_rows(sandbox: Sandbox) {
+    let rows: String = (1..2000).map(|n| format!("{n},{n},never\n")).collect();
+    let running = sandbox.flow(FLOW).file("rows.csv", &format!(",n,wait\n{rows}")).spawn(&[
+        "run",
+        "flow.yaml",
+        "--each",
+        "rows.csv",
+    ]);
+    wait_until("a row runs", || !sandbox.ledger().is_empty());
+    sandbox.wf(&["cancel", "last"]).exits(0);
+    running.wait().exits(1).prints("\"cancelled\"").says("to go");
 }
 
 #[test]

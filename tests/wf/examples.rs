@@ -87,7 +87,10 @@ fn label(mut sandbox: Sandbox) {
 
 fn shrink(sandbox: Sandbox) {
     let report = with_examples(&sandbox).wf(&["run", "examples/shrink.yaml"]).lacks("warning").json();
-    assert!(report["level"] == 1 && report["sha256"].as_str().unwrap().len() == 64, "{report}");
+    assert!(
+        report["bytes"].as_u64() <= Some(1550) && report["sha256"].as_str().unwrap().len() == 64,
+        "{report}"
+    );
     sandbox.wf(&["run", "examples/shrink.yaml", "-p", "bytes=1"]).exits(1).says("still false after 9 rounds");
     sandbox.wf(&["logs", "last", "explain"]).prints("No result for planning.yaml, since `search` failed");
 }

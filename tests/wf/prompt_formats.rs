@@ -16,7 +16,7 @@ fn each_format_renders_its_inputs_and_partials(mut sandbox: Sandbox) {
           - id: mustache
             inputs: {who: Ada, rows: [{n: 1}, {n: 2}]}
             prompt: {format: mustache, template: "{{#rows}}{{n}} {{/rows}}{{> sign}}", partials: {sign: {file: sign.md}}}
-          - {id: python, inputs: *given, prompt: {format: f-string, template: "{{literal}} {who}"}}
+          - {id: python, inputs: *given, prompt: {format: f-string, template: "{{literal}} {who:>4} {who.count('d') / 4:.1%}"}}
           - {id: raw, inputs: *given, prompt: {format: raw, template_file: real.md, parser: markdown}}
         outputs:
           texts: "[tasks.jinja.outputs.result, tasks.mustache.outputs.result, tasks.python.outputs.result]"
@@ -26,7 +26,7 @@ fn each_format_renders_its_inputs_and_partials(mut sandbox: Sandbox) {
     let raw = json!({"text": "# Plan\nFor $ARGUMENTS on {{TODAY}}.\n```sh\nls\n```\n\n<who>\nAda\n</who>", "title": "Plan", "code_blocks": [{"language": "sh", "code": "ls"}]});
     assert_subset(
         &sandbox.run().json(),
-        json!({"texts": ["Notes by Ada", "1 2 by Ada", "{literal} Ada"], "raw": raw}),
+        json!({"texts": ["Notes by Ada", "1 2 by Ada", "{literal}  Ada 25.0%"], "raw": raw}),
     );
     sandbox
         .flow("tasks: [{id: a, prompt: {template_file: real.md}}]")

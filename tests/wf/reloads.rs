@@ -7,6 +7,7 @@ in_both_modes!(
     an_edited_module_file_or_parameter_counts_as_a_change,
     what_was_built_on_a_failure_is_redone_once_that_is_mended,
     a_map_that_gave_up_tries_other_items_first,
+    edited_outputs_are_made_from_the_stored_result,
 );
 
 fn a_reload_keeps_finished_tasks_and_changed_redoes_only_what_changes(sandbox: Sandbox) {
@@ -79,4 +80,17 @@ fn a_map_that_gave_up_tries_other_items_first(sandbox: Sandbox) {
     sandbox.flow("tasks: [{id: each, iterator: {over: '[1..25]'}, concurrency: 1, task: {shell: 'test {{ item }} -gt 21', on_error: continue}}]");
     sandbox.run().exits(1).says("none succeeded");
     sandbox.wf(&["resume"]).exits(0).says("5 tasks done, 21 failed");
+}
+
+fn edited_outputs_are_made_from_the_stored_result(sandbox: Sandbox) {
+    let flow = |source: &str| {
+        format!(
+            "tasks: [{{id: a, shell: note ran; echo abc, outputs: {{v: '{source}'}}}}]\noutputs: {{v: tasks.a.outputs.v}}"
+        )
+    };
+    assert_eq!(sandbox.flow(&flow("stdout")).run().json(), json!({"v": "abc"}));
+    assert_eq!(sandbox.flow(&flow("length(stdout)")).wf(&["resume", "--changed"]).json(), json!({"v": 3}));
+    sandbox.wf(&["resume", "--changed"]).says("0 finished tasks are stale");
+    assert_eq!(sandbox.noted(), "ran");
+    sandbox.flow(&flow("stdout + 1")).wf(&["resume", "--changed"]).exits(1).says("output `v`");
 }

@@ -52,6 +52,30 @@ fn a_condition_sees_only_whether_a_key_is_set(mut sandbox: Sandbox) {
 }
 
 #[test]
+fn a_sensitive_value_that_a_message_cuts_short_is_masked_too() {
+    let (sandbox, word) = (Sandbox::embedded(), format!("word=HUNTER{}", "0123456789".repeat(50)));
+    sandbox.flow(
+        r#"
+        parameters: {word: {type: string, sensitive: true}, pin: {default: 1, type: integer, sensitive: true}}
+        tasks:
+          - {id: a, inputs: {x: {parameter: word, type: {pattern: ^sk-}}}}
+          - {id: b, shell: "echo $(({{ parameters.word }}))"}
+          - {id: c, shell: "echo {{ parameters.word }} >&2; exit 1"}
+    "#,
+    );
+    sandbox.wf(&["run", "flow.yaml", "-p", &word]).exits(1).says("***…").lacks("HUNTER");
+    for arguments in [&["status", "--json"][..], &["logs"]] {
+        sandbox.wf(arguments).exits(0).lacks("HUNTER");
+    }
+    sandbox
+        .file("rows.csv", "word,pin\na,HUNTER\n")
+        .wf(&["run", "flow.yaml", "--each", "rows.csv"])
+        .exits(2)
+        .says("rows.csv:2")
+        .lacks("HUNTER");
+}
+
+#[test]
 fn settings_with_service_urls_stay_out_of_the_snapshot() {
     let sandbox = Sandbox::cluster();
     sandbox

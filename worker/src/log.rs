@@ -89,6 +89,12 @@ impl TaskLog {
         let mut end: Vec<u8> = self.buffer().end.iter().copied().collect();
         self.0.mask.bytes(&mut end);
         let text = String::from_utf8_lossy(&end[end.len().saturating_sub(TAIL_BYTES)..]);
+        // Half a word could be half a sensitive value, which nothing would know.
+        let text = if end.len() > TAIL_BYTES {
+            text.trim_start_matches(|c: char| !c.is_whitespace()).trim_start()
+        } else {
+            &text
+        };
         let lines: Vec<&str> = text.trim_end().lines().collect();
         (!lines.is_empty()).then(|| lines[lines.len().saturating_sub(TAIL_LINES)..].join("\n"))
     }

@@ -77,7 +77,6 @@ impl Executors {
         if !matches!(ended, Ok((_, true))) {
             tree.end().await;
         }
-        self.mask.bytes(&mut captured.stderr);
         interpret(shell.parser, ended?.0, &captured)
     }
 }
@@ -179,9 +178,8 @@ fn interpret(parser: Parser, status: ExitStatus, captured: &Captured) -> Result<
         (String::from_utf8_lossy(&captured.stdout), String::from_utf8_lossy(&captured.stderr));
     if !status.success() {
         let last_words = stderr.lines().map(str::trim).rfind(|line| !line.is_empty());
-        let last_words = last_words
-            .map(|line| format!(": {}", &line[..line.floor_char_boundary(300)]))
-            .unwrap_or_default();
+        let last_words =
+            last_words.map(|line| format!(": {}", wf_proto::shorten(line, 300))).unwrap_or_default();
         return Err(ErrorCode::Execution
             .because(format!("the command {}{last_words}", describe_exit(status)))
             .with("exit_code", status.code()));

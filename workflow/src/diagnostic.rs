@@ -82,10 +82,12 @@ pub fn closest<'a>(name: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
 pub struct Diagnostics {
     pub(crate) sources: Sources,
     found: Vec<Diagnostic>,
+    pub(crate) errors: usize,
 }
 
 impl Diagnostics {
     pub(crate) fn push(&mut self, diagnostic: Diagnostic) {
+        self.errors += usize::from(!diagnostic.is_warning);
         self.found.push(diagnostic);
     }
 
@@ -101,7 +103,7 @@ impl Diagnostics {
 
     /// For further problems in the same files.
     pub(crate) fn emptied(&self) -> Self {
-        Self { sources: self.sources.clone(), found: Vec::new() }
+        Self { sources: self.sources.clone(), ..Self::default() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -109,7 +111,7 @@ impl Diagnostics {
     }
 
     pub fn has_errors(&self) -> bool {
-        self.found.iter().any(|diagnostic| !diagnostic.is_warning)
+        self.errors > 0
     }
 
     /// Errors first, each in file order. A default that many tasks share is reported once.

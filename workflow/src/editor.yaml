@@ -174,7 +174,7 @@ definitions:
       - *text
       - {<<: *closed, properties: {task_ref: *text, when: *expression, default: *flag, then: *words}}
   transition:
-    anyOf: [*text, {<<: *closed, required: [to], properties: {when: *expression, to: *text}}]
+    anyOf: [*text, {<<: *closed, required: [to], properties: {when: *expression, default: *flag, to: *text}}]
 
   task:
     <<: *closed

@@ -107,9 +107,16 @@ impl Loaded {
             "items",
             Value::object([("properties", Value::object(types))]),
         )]));
-        let rows = diagnostics
-            .keep(data::read_rows(file, columns.part()).map_err(Diagnostic::error))
-            .unwrap_or_default();
+        let hide = |cause: String| {
+            let mut columns = declared
+                .iter()
+                .filter(|parameter| parameter.sensitive)
+                .map(|parameter| format!("column `{}`: ", parameter.name));
+            let hidden = columns
+                .find_map(|column| Some(format!("{}{column}{HIDDEN_CAUSE}", cause.split_once(&column)?.0)));
+            Diagnostic::error(hidden.unwrap_or(cause))
+        };
+        let rows = diagnostics.keep(data::read_rows(file, columns.part()).map_err(hide)).unwrap_or_default();
         let (mut bound, mut unused) = (Vec::with_capacity(rows.len()), indexmap::IndexSet::new());
         for (number, row) in (1..).zip(&rows) {
             let origin = format!("row {number} of {}", file.display());

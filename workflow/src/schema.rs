@@ -38,7 +38,7 @@ impl Schema {
         Ok(schema)
     }
 
-    /// For a document that is only asked about its parts.
+    /// For a document that is known to be valid.
     pub(crate) fn unchecked(document: Value) -> Self {
         Self { document, validator: OnceLock::new() }
     }
@@ -97,11 +97,7 @@ pub fn type_of(value: &Value) -> &'static str {
 }
 
 fn describe(error: &jsonschema::ValidationError<'_>) -> String {
-    let mut quoted = error.instance().to_string();
-    if quoted.len() > MOST_QUOTED {
-        quoted.truncate(quoted.floor_char_boundary(MOST_QUOTED));
-        quoted.push('…');
-    }
+    let quoted = wf_proto::shorten(&error.instance().to_string(), MOST_QUOTED);
     let cause = match error.kind() {
         // The library names only three, and a model that is to correct its reply needs them all.
         ValidationErrorKind::Enum { options } => format!("{quoted} is not one of {options}"),

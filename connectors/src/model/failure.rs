@@ -51,7 +51,7 @@ pub fn unanswered(model: &Model, base: &Url, error: &reqwest::Error) -> Failure 
 pub fn classify(model: &Model, status: StatusCode, headers: &HeaderMap, body: &Value) -> Failure {
     let error = body.get("error").unwrap_or(body);
     let said = error.get("message").unwrap_or(error).to_string();
-    let said = said[..said.floor_char_boundary(MOST_QUOTED)].trim();
+    let said = wf_proto::shorten(said.trim(), MOST_QUOTED);
     let whole = error.to_json().to_lowercase();
     let code = match status.as_u16() {
         402 => ErrorCode::Quota,

@@ -1,6 +1,6 @@
 //! Whether a task that a resume has put in doubt must really run again: only if a value that it is given has changed.
 
-use wf_proto::{Hash, Phase, TaskRecord, TaskStatus, codec};
+use wf_proto::{Hash, Outcome, Packed, Phase, TaskRecord, TaskStatus, codec};
 use wf_workflow::plan::EdgeKind;
 
 use super::{Run, task::TaskKey};
@@ -27,7 +27,19 @@ impl Run {
         }
     }
 
-    /// Notes what the task starts with. True if that is what it had before, and it has ended as it did then.
+    /// Only the step's outputs were edited. If its old result gives them, it need not run.
+    pub(super) fn on_renewed_outputs(&mut self, key: TaskKey, outcome: Outcome) {
+        let record = &mut self.tasks[key].record;
+        match (&mut record.kept, outcome) {
+            (Some(kept), Outcome::Completed { outputs }) => {
+                (kept.outputs, kept.fingerprint.2) = (Some(outputs), record.fingerprint.2)
+            }
+            (kept, _) => kept.iter_mut().for_each(|kept| kept.basis = 0),
+        }
+        self.start(key);
+    }
+
+    /// Notes what the task starts with. True if that is what it had before, and so it does not run now.
     pub(super) fn stands_as_kept(&mut self, key: TaskKey) -> bool {
         let (is_step, fingerprint, preceded_by) =
             (self.node(key).step().is_some(), self.node(key).fingerprint, self.preceded_by(key));
@@ -36,6 +48,22 @@ impl Run {
         let record = &mut self.tasks[key].record;
         (record.basis, record.fingerprint) = (basis, fingerprint);
         match record.kept.take() {
+            Some(kept)
+                if kept.basis == basis && is_step && kept.fingerprint.gives_other_outputs(fingerprint) =>
+            {
+                let result = kept
+                    .outputs
+                    .as_ref()
+                    .filter(|_| !kept.fell_back)
+                    .and_then(|outputs| outputs.field("result"));
+                let Some(scope) = result.map(|result| Packed::object([("result", result.clone())])) else {
+                    return false;
+                };
+                record.kept = Some(kept);
+                self.tasks[key].renews_outputs = true;
+                self.request_with(key, Phase::Close, scope);
+                return true;
+            }
             Some(kept) if kept.basis == basis && is_step => {
                 let (status, item, carry) = (kept.status, record.item.take(), record.carry.take());
                 *record = TaskRecord { status: TaskStatus::Pending, item, carry, ..*kept };

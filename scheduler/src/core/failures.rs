@@ -47,7 +47,6 @@ impl Failures {
     }
 }
 
-pub fn first_line(text: &str) -> &str {
-    let line = text.lines().next().unwrap_or_default();
-    &line[..line.floor_char_boundary(200)]
+pub fn first_line(text: &str) -> String {
+    wf_proto::shorten(text.lines().next().unwrap_or_default(), 200)
 }

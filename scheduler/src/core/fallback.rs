@@ -18,7 +18,7 @@ impl Run {
             self.transition(key, TaskStatus::Running);
         }
         let record = &mut self.tasks[key].record;
-        let cause = record.error.as_ref().map_or("", |error| first_line(&error.message));
+        let cause = record.error.as_ref().map(|error| first_line(&error.message)).unwrap_or_default();
         (record.reason, record.fell_back) =
             (Some(format!("`{}` stands in for it: {cause}", self.plan.nodes[fallback].id)), true);
         self.save(key);
@@ -50,6 +50,7 @@ impl Run {
             let record = &mut self.tasks[mirror].record;
             (record.outputs, record.error, record.reason) =
                 (outputs.clone(), error.clone(), Some(format!("it ran as `{path}`")));
+            record.attempts += 1;
             self.save(mirror);
         }
         match (outputs, self.tasks[key].record.error.clone()) {

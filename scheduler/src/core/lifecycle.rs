@@ -77,7 +77,7 @@ impl Run {
         if self.node(key).when.is_some() { self.request(key, Phase::Gate) } else { self.start(key) }
     }
 
-    fn start(&mut self, key: TaskKey) {
+    pub(super) fn start(&mut self, key: TaskKey) {
         if self.stands_as_kept(key) {
             return;
         }
@@ -166,6 +166,9 @@ impl Run {
 
     pub(super) fn on_outcome(&mut self, key: TaskKey, outcome: Outcome) {
         let task = &mut self.tasks[key];
+        if std::mem::take(&mut task.renews_outputs) {
+            return self.on_renewed_outputs(key, outcome);
+        }
         match (task.record.status, outcome) {
             (TaskStatus::Pending, Outcome::Conditions(count)) => {
                 let edges = self.plan.nodes[task.node].conditions.iter().zip(count);

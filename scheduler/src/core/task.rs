@@ -24,6 +24,8 @@ pub struct Task {
     pub conditional_needs: Option<Vec<Edge>>,
     /// The serial of the job that it waits for.
     pub job: Option<u64>,
+    /// That job makes its outputs anew from the result that it has kept.
+    pub renews_outputs: bool,
     /// It has a place in a queue for a slot.
     pub wants_slot: bool,
     pub idle: Option<Idle>,

@@ -121,7 +121,8 @@ def send_exception(call: int, error: BaseException, prefix: str = "") -> None:
         del report.stack[0]
     codes = ((TimeoutError, "timeout"), (ConnectionError, "transient"), (FileNotFoundError, "not_found"))
     code = next((code for kind, code in codes if isinstance(error, kind)), "execution")
-    name, said = type(error).__name__, str(report).strip()[:2000]
+    name, said = type(error).__name__, str(report).strip()
+    said = said if len(said) <= 2000 else said[:2000] + "\u2026"
     details = {"exception": name}
     if report.stack or isinstance(error, SyntaxError):
         details["traceback"] = "".join(report.format())[-8000:]

@@ -13,12 +13,16 @@ use crate::{Diagnostics, schema::SchemaPart, source, tree::Tree};
 /// Converts text to the first of the JSON `types` that it can be. With none, it stays text.
 pub(crate) fn from_text(text: &str, types: &[&str]) -> Result<Value, String> {
     let trimmed = text.trim();
-    let integer = || trimmed.parse::<i64>().map(Value::from).or(trimmed.parse::<u64>().map(Value::from)).ok();
+    let integer =
+        |text: &str| text.parse::<i64>().map(Value::from).or(text.parse::<u64>().map(Value::from)).ok();
     let convert = |name: &&str| match *name {
-        "integer" => integer(),
-        "number" => {
-            integer().or(trimmed.parse::<f64>().ok().filter(|number| number.is_finite()).map(Value::from))
-        }
+        // As pandas writes a column that has a blank. More zeros could be thousands.
+        "integer" => integer(trimmed.strip_suffix(".0").unwrap_or(trimmed)),
+        "number" => integer(trimmed).or(trimmed
+            .parse::<f64>()
+            .ok()
+            .filter(|number| number.is_finite())
+            .map(Value::from)),
         "boolean" => match trimmed.to_lowercase().as_str() {
             "true" | "yes" | "1" => Some(true.into()),
             "false" | "no" | "0" => Some(false.into()),
@@ -43,7 +47,7 @@ pub(crate) fn from_text(text: &str, types: &[&str]) -> Result<Value, String> {
                 "object" => "a JSON object",
                 other => other,
             };
-            format!("{:?} is not {expected}", text.chars().take(80).collect::<String>())
+            format!("{} is not {expected}", Value::from(wf_proto::shorten(text, 80)).to_json())
         })
 }
 

@@ -75,7 +75,12 @@ pub fn parse(text: &str, row_schema: Option<SchemaPart<'_>>) -> Result<Value, Pr
         .drain(..=header_index(&start, &known))
         .next_back()
         .ok_or((1, "there is no header".to_owned()))?;
-    let names = column_names(&header, &known)?;
+    let mut names = column_names(&header, &known)?;
+    // pandas and R leave the column of row labels unnamed.
+    if names[0].is_empty() && !start.is_empty() && start.iter().all(|row| !row.cells[0].trim().is_empty()) {
+        names[0] = "row_label".into();
+    }
+    let is_spaced = header.cells.len() > 1 && header.cells.iter().skip(1).all(|cell| cell.starts_with(' '));
     let types: Vec<Vec<&str>> = names
         .iter()
         .map(|name| {
@@ -104,6 +109,7 @@ pub fn parse(text: &str, row_schema: Option<SchemaPart<'_>>) -> Result<Value, Pr
         for ((name, types), cell) in
             names.iter().zip(&types).zip(&row.cells).filter(|((name, _), _)| !name.is_empty())
         {
+            let cell = cell.strip_prefix(' ').filter(|_| is_spaced).unwrap_or(cell);
             if !cell.trim().is_empty() || types.is_empty() || types.contains(&"string") {
                 let value = super::from_text(cell, types)
                     .map_err(|cause| (row.line, format!("column `{name}`: {cause}")))?;

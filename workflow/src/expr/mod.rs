@@ -17,6 +17,9 @@ use self::{path::PlainPath, syntax::Analysis};
 /// The names from the root down to a value that is read. Empty for the root itself.
 pub type ReadPath = Vec<String>;
 
+/// In a path that is only for checking types: any item of the list before it.
+pub const ITEM: &str = "[]";
+
 /// What a template or expression names.
 #[derive(Debug, Clone, Default)]
 pub struct Mentions {
@@ -76,7 +79,8 @@ impl Expression {
 
     pub(crate) fn mentions(&self) -> Mentions {
         let compared = self.compiled().map(|compiled| compiled.analysis.compared.clone()).unwrap_or_default();
-        Mentions { reads: self.reads().to_vec(), compared }
+        let within = self.compiled().map_or(&[][..], |compiled| &compiled.analysis.within);
+        Mentions { reads: [self.reads(), within].concat(), compared }
     }
 
     /// The names, if the expression is nothing but a path of names.

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use jsonata_core::ast::{AstNode, BinaryOp, PathStep, Stage};
 
 use super::{
-    ReadPath,
+    ITEM, ReadPath,
     engine::{self, BIG_INTEGER, COMPARE, IS_ABSENT, KEEP_LIST, LENGTH, SORT_KEY, WITHOUT_NULL},
     path::{PlainPath, fixed_index, is_root},
 };
@@ -17,6 +17,8 @@ const LIST_FUNCTIONS: [&str; 6] = ["map", "filter", "keys", "each", "distinct", 
 #[derive(Debug, Default)]
 pub struct Analysis {
     pub reads: Vec<ReadPath>,
+    /// The fields that are read of the items of those.
+    pub within: Vec<ReadPath>,
     /// `%` may climb out of the parts that `reads` names.
     pub climbs: bool,
     pub has_big_integer: bool,
@@ -66,6 +68,7 @@ impl Walk {
             return;
         }
         self.depth += 1;
+        length_as_function(node);
         match node {
             AstNode::Path { steps } => self.visit_path(steps, at_root),
             AstNode::Name(name) if at_root => self.analysis.reads.push(vec![name.clone()]),
@@ -218,6 +221,7 @@ impl Walk {
                 }
             }
             self.analysis.reads.push(read);
+            self.analysis.within.extend(fields_of_items(steps));
         }
         for (at, step) in steps.iter_mut().enumerate() {
             self.bound.extend(step.focus.iter().chain(&step.index_var).cloned());
@@ -264,6 +268,56 @@ impl Walk {
             self.analysis.list_sources.push(source);
         }
         *node = call(KEEP_LIST, args);
+    }
+}
+
+/// `rows.length()` means `length(rows)`, and not the length of each row.
+fn length_as_function(node: &mut AstNode) {
+    let AstNode::Path { steps } = node else { return };
+    let is_length = |step: &PathStep| {
+        let call = if let AstNode::FunctionApplication(call) = &step.node { call } else { &step.node };
+        matches!(call, AstNode::Function { name, args, is_builtin: false } if name == "length" && args.is_empty())
+    };
+    if steps.len() > 1 && steps.pop_if(|last| is_length(last)).is_some() {
+        *node = AstNode::Function { name: "length".into(), args: vec![take(node)], is_builtin: false };
+    }
+}
+
+/// For `rows[n > 1].name`: `rows`, an item, `n`; and the same with `name`.
+fn fields_of_items(steps: &[PathStep]) -> Vec<ReadPath> {
+    let (mut path, mut found) = (ReadPath::new(), Vec::new());
+    for step in steps.iter().take_while(|step| step.focus.is_none() && !step.is_tuple) {
+        match &step.node {
+            AstNode::Name(name) => path.push(name.clone()),
+            node if path.is_empty() && is_root(node) && step.stages.is_empty() => {}
+            _ => break,
+        }
+        path.extend((!step.stages.is_empty()).then(|| ITEM.to_owned()));
+        for stage in &step.stages {
+            let Stage::Filter(filter) = stage else { continue };
+            found.extend(names_in(filter, 8).into_iter().map(|names| [path.clone(), names].concat()));
+        }
+    }
+    found.extend(Some(path).filter(|path| path.iter().any(|name| name == ITEM)));
+    found
+}
+
+/// The plain paths that a filter compares or tests.
+fn names_in(filter: &AstNode, depth: usize) -> Vec<ReadPath> {
+    match filter {
+        _ if depth == 0 => Vec::new(),
+        AstNode::Binary { lhs, rhs, op } if !matches!(op, BinaryOp::ChainPipe) => {
+            [names_in(lhs, depth - 1), names_in(rhs, depth - 1)].concat()
+        }
+        AstNode::Function { args: parts, .. } | AstNode::Block(parts) => {
+            parts.iter().flat_map(|part| names_in(part, depth - 1)).collect()
+        }
+        AstNode::Path { steps } if matches!(steps[0].node, AstNode::ParentVariable(_)) => Vec::new(),
+        _ => PlainPath::of(filter)
+            .filter(PlainPath::has_only_names)
+            .map(|path| path.names())
+            .into_iter()
+            .collect(),
     }
 }
 

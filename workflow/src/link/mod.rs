@@ -15,6 +15,7 @@ use self::names::{Found, Names};
 use crate::{
     Diagnostics, Plan,
     diagnostic::Diagnostic,
+    expr::ITEM,
     lower::{Form, Lowering, Mention, Notes},
 };
 
@@ -41,9 +42,8 @@ pub fn link(lowering: Lowering) -> (Plan, Diagnostics) {
             own.missing_files.iter().for_each(|missing| diagnostics.push(missing.clone()));
         }
     }
-    // After an error, what looks unused may only be misspelled.
-    if is_acyclic && !diagnostics.has_errors() {
-        warnings::unused_inputs(&plan, &notes, &resolved, &mut diagnostics);
+    warnings::unused_values(&plan, &notes, &resolved, &mut diagnostics);
+    if is_acyclic {
         warnings::skippable_outputs(&plan, &resolved, &mut diagnostics);
     }
     (plan, diagnostics)
@@ -60,6 +60,8 @@ fn resolve<'n>(
         match (Names::new(plan, notes, node, mention.stage).resolve(mention, diagnostics), mention.form) {
             (Ok(found), _) => resolved.push((mention, found)),
             (Err(_), Form::MustacheSection) => {}
+            // The list itself is mentioned too.
+            (Err(_), _) if mention.path.iter().any(|name| name == ITEM) => {}
             (Err(diagnostic), Form::Mustache) => {
                 diagnostics.push(Diagnostic { is_warning: true, ..diagnostic })
             }

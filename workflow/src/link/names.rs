@@ -304,7 +304,10 @@ impl<'a> Names<'a> {
         else {
             return Ok(());
         };
-        let diagnostic = Diagnostic::error(format!("the task `{}` has no output `{name}`", producer.id));
+        let diagnostic = Diagnostic::error(match &*producer.id {
+            "" => format!("the task inside has no output `{name}`"),
+            id => format!("the task `{id}` has no output `{name}`"),
+        });
         let gives_text = producer.outputs.is_empty() && crate::closest(name, known.iter().copied()).is_none();
         Err(match producer.step() {
             Some(Step::Prompt(_)) if gives_text => diagnostic.help(

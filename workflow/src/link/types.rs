@@ -7,6 +7,7 @@ use wf_proto::Value;
 
 use crate::{
     Schema,
+    expr::ITEM,
     plan::Name,
     schema::{SchemaPart, type_of},
 };
@@ -27,12 +28,18 @@ struct Known {
     /// There are no other fields.
     is_closed: bool,
     items: Type,
+    /// The list that an `enum` has.
+    choices: Value,
 }
 
 /// Why a field is in doubt.
 pub enum Doubt {
     /// The value has no fields at all: "is text".
     Impossible(String),
+    /// `.length` of a list, which picks that field from each item.
+    Length {
+        is_certain: bool,
+    },
     RuledOut(Vec<Name>),
     NotListed(Vec<Name>),
 }
@@ -97,11 +104,25 @@ impl Type {
                 .collect(),
             is_closed: others == Some(&Value::Bool(false)),
             items: inner(part.items()),
+            choices: part.keyword("enum").cloned().unwrap_or_default(),
         })
     }
 
     pub fn or(self, other: impl FnOnce() -> Self) -> Self {
         if self.0.is_some() { self } else { other() }
+    }
+
+    /// What an error, as in `tasks.fetch.error`, holds.
+    pub fn error() -> Self {
+        Self::record([
+            ("code".into(), Self::scalar("string")),
+            ("message".into(), Self::scalar("string")),
+            ("details".into(), Self::default()),
+        ])
+    }
+
+    pub fn choices(&self) -> Option<&[Value]> {
+        self.0.as_ref()?.choices.as_list()
     }
 
     pub fn items(&self) -> Self {
@@ -115,9 +136,25 @@ impl Type {
         let names = || known.fields.keys().cloned().collect();
         match known.fields.get(name) {
             Some(field) => Ok(field.clone()),
-            None if maps_lists && may_be("array") => {
-                known.items.field(name, true).map(|_| Self::list(Self::default()))
+            None if name == ITEM => Ok(if known.kinds == ["array"] { self.items() } else { Self::default() }),
+            None if name == "length"
+                && known.kinds == ["array"]
+                && !known.items.0.as_ref().is_some_and(|item| item.fields.contains_key(name)) =>
+            {
+                Err(Doubt::Length {
+                    is_certain: !maps_lists
+                        || matches!(
+                            known.items.field(name, true),
+                            Err(Doubt::Impossible(_) | Doubt::RuledOut(_))
+                        ),
+                })
             }
+            None if maps_lists && may_be("array") => match known.items.field(name, true) {
+                Err(Doubt::Impossible(what)) => {
+                    Err(Doubt::Impossible(format!("a list in which each item is {what}")))
+                }
+                found => found.map(|_| Self::list(Self::default())),
+            },
             None if !known.kinds.is_empty() && !may_be("object") => Err(Doubt::Impossible(self.describe())),
             None if known.is_closed => Err(Doubt::RuledOut(names())),
             None if !known.fields.is_empty() => Err(Doubt::NotListed(names())),

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     Diagnostics, Expression, Plan, Templated,
     diagnostic::Diagnostic,
+    expr::ITEM,
     lower::{Form, Mention, Notes, Stage},
     plan::{Aggregate, Body, Input, Local, Name, Output, OutputSchema, Parser, Source, Step},
     source::Span,
@@ -91,6 +92,28 @@ impl Typing<'_> {
             expression.only_names().and_then(|names| read.get(&names[..])).cloned().unwrap_or_default()
         };
 
+        if let Some(when) = &node.when
+            && let Some(conflict) = type_of(when).conflict_with(&Type::scalar("boolean"))
+        {
+            let gate = resolved
+                .iter()
+                .find(|(mention, _)| mention.stage == Stage::Gate)
+                .map_or(own.span, |(mention, _)| mention.span);
+            self.diagnostics.push(
+                Diagnostic::error(format!("this condition {conflict}"))
+                    .at(gate)
+                    .help("compare it with something"),
+            );
+        }
+        for (path, word, span) in &own.compared {
+            let choices = read.get(&path[..]).and_then(Type::choices).unwrap_or_default();
+            if !choices.is_empty() && !choices.iter().any(|choice| choice.as_str() == Some(word)) {
+                let diagnostic = Diagnostic::warning(format!("`{}` is never `{word}`", path.join(".")))
+                    .at(self.diagnostics.sources.narrow(*span, word));
+                self.diagnostics
+                    .push(diagnostic.suggest(word, choices.iter().filter_map(|choice| choice.as_str())));
+            }
+        }
         if let Some(map) = node.map() {
             let list = map
                 .over
@@ -158,13 +181,29 @@ impl Typing<'_> {
                 }
                 Err(doubt) => doubt,
             };
-            let owner = names[..depth].last().map_or(owner, String::as_str);
+            let named = names[..depth].iter().rfind(|name| *name != ITEM).map_or(owner, String::as_str);
+            let owner = if depth > 0 && names[depth - 1] == ITEM {
+                format!("{named}[…]")
+            } else {
+                named.to_owned()
+            };
             let suggest = |diagnostic: Diagnostic, known: Vec<Name>| {
                 diagnostic.suggest(name, known.iter().map(|name| &**name))
             };
             let diagnostic = match doubt {
                 Doubt::Impossible(what) => {
                     Diagnostic::error(format!("`{owner}` is {what}, so it has no field `{name}`"))
+                }
+                Doubt::Length { is_certain } => {
+                    let diagnostic = Diagnostic::error(format!(
+                        "`{owner}` is a list, and `.length` does not count its items"
+                    ));
+                    let help = if maps_lists {
+                        format!("write `length(…{owner})`")
+                    } else {
+                        format!("write `…{owner} | length`")
+                    };
+                    Diagnostic { is_warning: !is_certain, ..diagnostic.help(help) }
                 }
                 Doubt::RuledOut(known) => {
                     suggest(Diagnostic::error(format!("`{owner}` has no field `{name}`")), known)
@@ -206,6 +245,11 @@ impl Typing<'_> {
             Found::Local(_, Local::Result) if self.plan.nodes[id].kind() != "machine" => {
                 (self.plan.nodes[id].inner_task(None).map(|body| self.result(body)), 1)
             }
+            Found::Local(_, Local::Previous(owner)) if self.plan.nodes[*owner].kind() == "loop" => {
+                (self.plan.nodes[*owner].inner_task(None).map(|body| self.value(body)), 1)
+            }
+            Found::Local(_, Local::Error | Local::Cause(_)) => (Some(Type::error()), 1),
+            Found::Task { .. } if path.len() > 2 && path[2] == "error" => (Some(Type::error()), 3),
             Found::Parameters(names) if path.len() > 1 => {
                 let mut declared =
                     Names::new(self.plan, self.notes, id, mention.stage).graph().parameters.iter();
@@ -272,7 +316,10 @@ impl Typing<'_> {
             Some(index) => Type::of_schema(node.outputs[index].schema.as_ref())
                 .or(|| self.type_of_extraction(id, index, None)),
             None if name == "result" => self.result(id),
-            None if name == "errors" || name == "accumulator" => Type::default(),
+            None if name == "accumulator" && node.accumulator().is_some() => Type::record(
+                node.accumulator().map(|accumulator| (accumulator.name.clone(), Type::default())),
+            ),
+            None if name == "errors" && node.map().is_some() => Type::default(),
             None => {
                 let result = self.result(id);
                 self.follow(result, &node.id, &[name.to_owned()], false, span)
@@ -291,6 +338,18 @@ impl Typing<'_> {
                 Some(Some(name.to_string()).into_iter().filter(|name| name != "result").collect())
             }
         };
+        if let (Some([first, rest @ ..]), Some(accumulator)) =
+            (names.as_deref(), self.plan.nodes[id].accumulator())
+            && first == "accumulator"
+        {
+            return self.follow(
+                Type::record([(accumulator.name.clone(), Type::default())]),
+                first,
+                rest,
+                true,
+                span,
+            );
+        }
         let is_of_result = |first: &String| {
             !["errors", "accumulator"].contains(&first.as_str())
                 && !outputs[..index].iter().any(|earlier| *earlier.name == **first)

@@ -8,17 +8,39 @@ use super::{Resolved, names::Found};
 use crate::{
     Diagnostics, Plan,
     diagnostic::Diagnostic,
-    lower::{Notes, Stage},
-    plan::{Body, EdgeKind, Graph, PromptText, Step},
+    lower::{Form, Notes, Stage},
+    plan::{Body, EdgeKind, Graph, Local, PromptText, Step},
 };
 
-pub fn unused_inputs(plan: &Plan, notes: &[Notes], resolved: &Resolved<'_>, diagnostics: &mut Diagnostics) {
-    for (id, node) in plan.nodes.iter().enumerate().filter(|(_, node)| !node.inputs.is_empty()) {
+pub fn unused_values(plan: &Plan, notes: &[Notes], resolved: &Resolved<'_>, diagnostics: &mut Diagnostics) {
+    // In a task with an error, what looks unused may only be misspelled.
+    let is_flawed = |&id: &NodeId| {
+        notes[id].has_errors
+            || notes[id].mentions.iter().filter(|mention| mention.form != Form::MustacheSection).count()
+                > resolved[id].len()
+    };
+    let flawed: HashSet<NodeId> =
+        (0..notes.len()).filter(is_flawed).flat_map(|id| plan.lineage(id)).collect();
+    for (id, node) in plan.nodes.iter().enumerate().filter(|(id, _)| !flawed.contains(id)) {
+        if let Some(map) =
+            node.map().filter(|map| matches!(plan.nodes[map.task].kind(), "prompt" | "workflow"))
+            && !resolved[map.task].iter().any(
+                |(_, found)| matches!(found, Found::Local(_, local) if !matches!(local, Local::Input(_))),
+            )
+        {
+            let item = &map.item_var;
+            let help = format!("hand it on, as in `inputs: {{{item}: \"{{{{ {item} }}}}\"}}`");
+            diagnostics.push(
+                Diagnostic::warning(format!("nothing uses `{item}`, so this does the same for every item"))
+                    .at(notes[map.task].span)
+                    .help(help),
+            );
+        }
         let passes_all_on = match &node.body {
             Body::Step(Step::Prompt(prompt)) => matches!(prompt.text, PromptText::Raw(_)),
             body => matches!(body, Body::Step(Step::Inputs | Step::Function(_)) | Body::Graph(_)),
         };
-        if passes_all_on {
+        if passes_all_on || node.inputs.is_empty() {
             continue;
         }
         let read = resolved[id].iter().filter_map(|(_, found)| {

@@ -26,6 +26,9 @@ impl Lowering {
 
     /// Adds a file to the sources, and returns its span. `named_at` is where it is asked for.
     pub(super) fn read_file(&mut self, path: &Path, named_at: Option<Span>) -> Option<Span> {
+        if let Some(&known) = self.texts.get(path) {
+            return Some(known);
+        }
         let text = source::read_text(path, &limits::FILE_BYTES).map_err(|cause| {
             let diagnostic = Diagnostic::error(format!("cannot read {}: {cause}", path.display()));
             named_at.into_iter().fold(diagnostic, |diagnostic, span| {
@@ -33,7 +36,7 @@ impl Lowering {
             })
         });
         let text = self.diagnostics.keep(text)?;
-        Some(self.diagnostics.sources.add(path, &text))
+        Some(*self.texts.entry(path.to_owned()).or_insert(self.diagnostics.sources.add(path, &text)))
     }
 
     pub(super) fn read_yaml(&mut self, path: &Path, named_at: Option<Span>) -> Option<Rc<Tree>> {

@@ -50,6 +50,8 @@ pub struct Lowering {
     /// The workflow files being lowered, outermost first: each with links resolved, and as it was named.
     open_files: Vec<(PathBuf, PathBuf)>,
     /// A file that is used many times is read once.
+    /// The files read so far, so that a problem in one is reported once.
+    texts: std::collections::HashMap<PathBuf, Span>,
     trees: std::collections::HashMap<PathBuf, Option<Rc<Tree>>>,
 }
 
@@ -67,6 +69,10 @@ pub struct Notes {
     pub missing_files: Vec<Diagnostic>,
     /// Its executor or outputs did not lower, so what it offers is unknown.
     pub broken: bool,
+    /// There is an error anywhere in its text.
+    pub has_errors: bool,
+    /// Paths that are compared with a fixed text.
+    pub compared: Vec<(ReadPath, String, Span)>,
 }
 
 pub struct Mention {
@@ -162,6 +168,7 @@ impl Lowering {
             root: root.to_owned(),
             file: FileScope::default(),
             open_files: Vec::new(),
+            texts: Default::default(),
             trees: Default::default(),
         }
     }

@@ -28,6 +28,12 @@ impl Lowering {
             parameter.required = this.flag(fields, "required").unwrap_or(true) && default.is_none();
             parameter.default = this.default_value(default, parameter.schema.as_ref());
             parameter.rules = this.rules(fields);
+            // A rule that compares parameters must wait for their values.
+            let stands_alone = |rule: &&Rule| !matches!(&rule.test, Test::Holds(test) if test.reads().iter().any(|path| path.first().is_some_and(|name| name == "parameters")));
+            let mut rules = parameter.rules.iter().filter(stands_alone).filter(|_| !parameter.default.is_null());
+            if let Some((default, cause)) = default.zip(rules.find_map(|rule| rule.check(&named.name, &parameter.default, &Value::Null).err())) {
+                this.fail::<()>(default.span, format!("this default breaks its own rule: {cause}"), "change the default or the rule");
+            }
             parameter.sensitive = this.sensitive(fields);
             Some(())
         });

@@ -173,6 +173,13 @@ impl Lowering {
         }
         self.mapping(tree, "a transition", |this, fields| {
             let when = fields.take("when").map(|when| this.expression(At(node, Stage::Turn), when));
+            if this.flag(fields, "default") == Some(true) && when.is_some() {
+                return this.fail(
+                    fields.span,
+                    "a transition has either `when` or `default: true`",
+                    "keep one of them",
+                );
+            }
             let to = this.require(fields, "to", "STATE").and_then(|to| this.state_named(to, states))?;
             Some(Transition { when: when.map_or(Some(None), |when| when.map(Some))?, to })
         })

@@ -123,7 +123,8 @@ impl Lowering {
         {
             std::sync::Arc::make_mut(fields).insert("$defs".into(), definitions.into());
         }
-        Schema::new(document).map(Some).unwrap_or_else(|cause| {
+        // Its validator is large, and most are needed only by workers.
+        Schema::new(document.clone()).map(|_| Some(Schema::unchecked(document))).unwrap_or_else(|cause| {
             self.fail(
                 tree.span,
                 format!("this schema is not valid: {cause}"),

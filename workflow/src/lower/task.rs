@@ -22,7 +22,8 @@ const CONSTRUCTS: [(&str, &[&str]); 5] = [
 impl Lowering {
     /// A task of a graph needs an id. The body of a map, loop or state does not.
     pub(super) fn task(&mut self, tree: &Tree, parent: NodeId, in_graph: bool) -> Option<NodeId> {
-        self.mapping(tree, "a task", |this, fields| {
+        let errors_before = self.diagnostics.errors;
+        let node = self.mapping(tree, "a task", |this, fields| {
             let depth = std::iter::successors(Some(parent), |&node| this.nodes[node].parent).count();
             if let Err(refusal) = limits::NESTING.check(depth) {
                 fields.abandon();
@@ -52,7 +53,9 @@ impl Lowering {
             this.nodes[node].about = this.about(fields, &["name", "description", "metadata"]);
             this.refuse_unavailable(fields, &["cache", "pool", "worktree", "merge"]);
             Some(node)
-        })
+        })?;
+        self.notes[node].has_errors = self.diagnostics.errors > errors_before;
+        Some(node)
     }
 
     fn task_id(&mut self, node: NodeId, tree: &Tree, in_graph: bool) -> Option<Name> {

@@ -68,6 +68,7 @@ impl Lowering {
                 _ => diagnostic.suggest(word, STATUSES[..5].iter().copied()),
             });
         }
+        self.notes[at.0].compared.extend(compared.into_iter().map(|(path, word)| (path, word, span)));
     }
 
     /// A value in which every string is a template.
@@ -135,6 +136,9 @@ impl Lowering {
             Ok(expression) => expression,
             Err(cause) => {
                 let help = match source.contains("{{") {
+                    false if cause.contains("S0202") && source.contains(':') && source.contains('[') => {
+                        "a slice is written `rows[[0..1]]`, with both ends included"
+                    }
                     true => "an expression needs no `{{ }}`: write `$.tasks.fetch.outputs.result`",
                     false => {
                         "an expression looks like `$.tasks.fetch.outputs.count > 3`, with text in quotes"

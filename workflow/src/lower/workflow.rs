@@ -125,6 +125,10 @@ impl Lowering {
         let (mut about, mut parameter_spans) = (Value::Null, Vec::new());
         if tree.is_null() {
             self.fail::<()>(tree.span, format!("{} is empty", file.display()), EXAMPLE);
+        } else if tree.get("prompt_contract").is_some() {
+            let help =
+                format!("a task uses it, and so checks it, with `prompt: {{contract: {}}}`", file.display());
+            self.fail::<()>(tree.span, "this is a prompt contract, not a workflow", help);
         } else {
             self.mapping(tree, "a workflow", |this, fields| {
                 about = this.header(fields, &mut graph);
@@ -216,6 +220,8 @@ impl Lowering {
             fields.abandon();
             return Vec::new();
         }
+        self.nodes.reserve(tasks.len());
+        self.notes.reserve(tasks.len());
         let nodes: Vec<NodeId> = tasks.iter().filter_map(|task| self.task(task, graph, true)).collect();
         nodes.iter().enumerate().for_each(|(position, &node)| self.nodes[node].position = position);
         nodes

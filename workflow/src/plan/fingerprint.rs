@@ -35,7 +35,11 @@ impl Plan {
             let read =
                 self.nodes[id].reads.start.parameters.iter().filter(|_| self.graph_around(id).0 == ROOT);
             let values: Vec<u64> = read.filter_map(|name| given.get(name).copied()).collect();
-            self.nodes[id].fingerprint = Fingerprint(digest(&(self.definition_of(id), values)), files);
+            self.nodes[id].fingerprint = Fingerprint(
+                digest(&(self.definition_of(id), values)),
+                files,
+                digest(&self.nodes[id].outputs),
+            );
         }
     }
 
@@ -66,7 +70,13 @@ impl Plan {
                 join.enough,
             )),
         };
-        digest(&(node.kind(), body, &node.inputs, &node.outputs))
+        // Other outputs can be made anew from the stored result, but this one takes its place.
+        digest(&(
+            node.kind(),
+            body,
+            &node.inputs,
+            node.outputs.iter().find(|output| &*output.name == "result"),
+        ))
     }
 
     /// A function's module, and the files that inputs name. `None` if there are none, or some are still to be made.

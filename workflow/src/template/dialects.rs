@@ -76,9 +76,7 @@ pub fn from_f_string(source: &str, partials: &Partials, depth: usize) -> Result<
             _ if partials.contains_key(field) => {
                 from_f_string(partial(partials, field, depth)?, partials, depth + 1)?
             }
-            Some((value, format)) => {
-                format!("{{{{ {}.format({value}) }}}}", Value::from(format!("{{:{format}}}")).to_json())
-            }
+            Some((value, format)) => formatted(value, format)?,
             None => match field.strip_suffix("!r") {
                 Some(value) => format!("{{{{ {value} | json }}}}"),
                 None => format!("{{{{ {} }}}}", field.trim_end_matches("!s")),
@@ -87,4 +85,30 @@ pub fn from_f_string(source: &str, partials: &Partials, depth: usize) -> Result<
         output = within_limit(output)?;
     }
     Ok(output + rest)
+}
+
+/// `{value:format}`
+fn formatted(value: &str, format: &str) -> Result<String, TemplateError> {
+    let (pattern, factor) = match format.strip_suffix('%') {
+        Some(fixed) => (format!("{{:{fixed}f}}%"), " * 100"),
+        None => (format!("{{:{format}}}"), ""),
+    };
+    let call = |value: &str| format!("{}.format(({value}){factor})", Value::from(pattern.as_str()).to_json());
+    let takes = |sample: &&str| {
+        super::jinja::environment(false)
+            .compile_expression_owned(call(sample))
+            .and_then(|call| call.eval(()))
+            .is_ok()
+    };
+    if !["1", "1.5", "'text'"].iter().any(takes) {
+        let help =
+            "a format looks like `.2f`, `>8`, `,` or `.1%`; write `{{` and `}}` for braces that are text"
+                .into();
+        return Err(TemplateError {
+            message: format!("`{format}` is no format"),
+            help,
+            culprit: format.to_owned(),
+        });
+    }
+    Ok(format!("{{{{ {} }}}}", call(value)))
 }

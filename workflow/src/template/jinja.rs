@@ -63,6 +63,9 @@ fn build(is_command: bool) -> Environment<'static> {
     environment.add_filter("wordwrap", |value: &Jinja, arguments: Rest<ValueOrKwargs>| {
         contrib::wordwrap(value, by_name(&["width"], &arguments.into_values())?)
     });
+    environment.add_filter("center", |text: String, width: Option<u16>| {
+        format!("{text:^0$}", width.unwrap_or(80).into())
+    });
     environment.add_filter("wordcount", contrib::wordcount);
     environment.add_filter("striptags", contrib::striptags);
     environment.add_filter("filesizeformat", contrib::filesizeformat);

@@ -97,9 +97,9 @@ impl Script {
         };
         scanner.scan(Mode::Commands, None);
         if let Some(index) = scanner.not_integer {
-            let value: String = values[index].chars().take(60).collect();
+            let value = wf_proto::Value::from(wf_proto::shorten(&values[index], 60)).to_json();
             return Err(ErrorCode::InvalidInput
-                .because(format!("shell arithmetic needs an integer, and got {value:?}")));
+                .because(format!("shell arithmetic needs an integer, and got {value}")));
         }
         // A variable that was given such a value runs its command wherever arithmetic reads the variable.
         static RUNS_IN_ARITHMETIC: LazyLock<Regex> =

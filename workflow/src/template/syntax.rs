@@ -8,7 +8,10 @@ use minijinja::{
 };
 
 use super::jinja;
-use crate::{diagnostic::closest, expr::ReadPath};
+use crate::{
+    diagnostic::closest,
+    expr::{ITEM, ReadPath},
+};
 
 const COMMON_FILTERS: [&str; 24] = [
     "json",
@@ -120,8 +123,8 @@ fn is_global(name: &str) -> bool {
 struct Walk<'a> {
     source: &'a str,
     analysis: Analysis,
-    /// The names that the template itself has set so far.
-    bound: Vec<&'a str>,
+    /// The names that the template itself has set so far; a loop's variable with what it stands for.
+    bound: Vec<(&'a str, Option<ReadPath>)>,
     mistake: Option<TemplateError>,
 }
 
@@ -149,9 +152,15 @@ impl<'a> Walk<'a> {
             }
             Stmt::ForLoop(each) => {
                 self.expression(&each.iter);
+                let list = fixed_path(&each.iter).and_then(|path| self.meaning(path));
                 self.scoped(|walk| {
-                    walk.bind(&each.target);
-                    walk.bound.push("loop");
+                    match (&each.target, list) {
+                        (Expr::Var(item), Some(list)) => {
+                            walk.bound.push((item.id, Some([list, vec![ITEM.into()]].concat())))
+                        }
+                        (target, _) => walk.bind(target),
+                    }
+                    walk.bound.push(("loop", None));
                     walk.expressions(&each.filter_expr);
                     walk.statements(&each.body);
                 });
@@ -204,9 +213,9 @@ impl<'a> Walk<'a> {
     }
 
     fn declare(&mut self, declared: &Macro<'a>) {
-        self.bound.push(declared.name);
+        self.bound.push((declared.name, None));
         self.scoped(|walk| {
-            walk.bound.push("caller");
+            walk.bound.push(("caller", None));
             declared.args.iter().for_each(|argument| walk.bind(argument));
             walk.expressions(&declared.defaults);
             walk.statements(&declared.body);
@@ -215,7 +224,7 @@ impl<'a> Walk<'a> {
 
     fn bind(&mut self, target: &Expr<'a>) {
         match target {
-            Expr::Var(variable) => self.bound.push(variable.id),
+            Expr::Var(variable) => self.bound.push((variable.id, None)),
             Expr::List(list) => list.items.iter().for_each(|item| self.bind(item)),
             Expr::Tuple(tuple) => tuple.items.iter().for_each(|item| self.bind(item)),
             other => self.expression(other),
@@ -248,12 +257,19 @@ impl<'a> Walk<'a> {
         self.arguments(&call.args);
     }
 
+    /// The path from the context's root, unless it starts at a value that the template has made.
+    fn meaning(&self, path: ReadPath) -> Option<ReadPath> {
+        match self.bound.iter().rfind(|(name, _)| *name == path[0]) {
+            Some((_, item)) => Some([item.as_deref()?, &path[1..]].concat()),
+            None => Some(path),
+        }
+    }
+
     fn expression(&mut self, expression: &Expr<'a>) {
         if let Some(path) = fixed_path(expression) {
-            if !self.bound.contains(&path[0].as_str()) {
-                self.analysis.reads.push(path);
-            }
-            return;
+            let Some(path) = self.meaning(path) else { return };
+            let list = path.iter().position(|name| name == ITEM).map(|item| path[..item].to_vec());
+            return self.analysis.reads.extend(list.into_iter().chain([path]));
         }
         match expression {
             Expr::Var(_) | Expr::Const(_) => {}
@@ -280,13 +296,13 @@ impl<'a> Walk<'a> {
                 );
             }
             Expr::Filter(filter) => {
-                let applied = jinja::environment(false).empty_state().apply_filter(filter.name, &[]);
-                if applied.is_err_and(|error| error.kind() == ErrorKind::UnknownFilter) {
-                    let help = match closest(filter.name, COMMON_FILTERS) {
-                        Some(near) => format!("did you mean `{near}`?"),
-                        None => format!("some filters are `{}`", COMMON_FILTERS.join("`, `")),
-                    };
-                    self.refuse(&format!("there is no filter `{}`", filter.name), &help, Some(filter.name));
+                self.filter_named(filter.name);
+                if let ("map", Some(CallArg::Pos(inner))) = (filter.name, filter.args.first()) {
+                    inner
+                        .as_const()
+                        .iter()
+                        .filter_map(|name| name.as_str())
+                        .for_each(|name| self.filter_named(name));
                 }
                 self.expressions(&filter.expr);
                 self.arguments(&filter.args);
@@ -307,8 +323,23 @@ impl<'a> Walk<'a> {
         }
     }
 
+    fn filter_named(&mut self, name: &str) {
+        let applied = jinja::environment(false).empty_state().apply_filter(name, &[]);
+        if applied.is_err_and(|error| error.kind() == ErrorKind::UnknownFilter) {
+            let help = match closest(name, COMMON_FILTERS) {
+                Some(near) => format!("did you mean `{near}`?"),
+                None => format!("some filters are `{}`", COMMON_FILTERS.join("`, `")),
+            };
+            self.refuse(&format!("there is no filter `{name}`"), &help, Some(name));
+        }
+    }
+
     fn comparison(&mut self, side: &Expr<'a>, other: &Expr<'a>) {
-        let (Some(path), Some(constant)) = (fixed_path(side), other.as_const()) else { return };
+        let (Some(path), Some(constant)) =
+            (fixed_path(side).and_then(|path| self.meaning(path)), other.as_const())
+        else {
+            return;
+        };
         let words = if constant.as_str().is_some() {
             vec![constant]
         } else {
@@ -330,7 +361,10 @@ fn fixed_path(expression: &Expr<'_>) -> Option<ReadPath> {
     let (base, name) = match expression {
         Expr::Var(variable) => return Some(vec![variable.id.to_owned()]),
         Expr::GetAttr(get) => (&get.expr, get.name.to_owned()),
-        Expr::GetItem(get) => (&get.expr, get.subscript_expr.as_const()?.as_str()?.to_owned()),
+        Expr::GetItem(get) => {
+            let key = get.subscript_expr.as_const()?;
+            (&get.expr, key.as_str().or(key.is_integer().then_some(ITEM))?.to_owned())
+        }
         _ => return None,
     };
     let mut path = fixed_path(base)?;

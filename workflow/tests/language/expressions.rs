@@ -33,6 +33,7 @@ fn the_added_spellings_work() {
         ("length($.rows[?(@.n > 9)]) + length($.rows[ok]) + length('né')", json!(3)),
         ("$.text = 'a == b && c' and $contains($.text, /b && c/)", json!(true)),
         ("rows[-1].n - limit", json!(1)),
+        ("[$.rows.length(), $.none.length(), $.rows[ok].length(), text.length()]", json!([2, 0, 1, 11])),
     ]);
 }
 

@@ -90,6 +90,46 @@ const MISTAKES: &[(&str, &str, &str)] = &[
         "did you mean `name`?",
     ),
     ("tasks: [{id: a, prompt: {template: '{{#a}}', format: mustache}}]", "", "closed"),
+    (
+        "parameters: {rows: {type: {type: array, items: {properties: {name: string}, additionalProperties: false}}}}\ntasks: [{id: a, shell: '{{ parameters.rows[0].nmae }}'}]",
+        "nmae",
+        "did you mean `name`?",
+    ),
+    (
+        "parameters: {rows: {type: {type: array, items: {properties: {name: string}, additionalProperties: false}}}}\ntasks: [{id: a, shell: '{% for row in parameters.rows %}{{ row.nmae }}{% endfor %}'}]",
+        "nmae",
+        "did you mean `name`?",
+    ),
+    (
+        "parameters: {rows: {type: {type: array, items: {properties: {name: string}, additionalProperties: false}}}}\ntasks: [{id: a, when: 'parameters.rows[0].nmae = 1'}]",
+        "nmae",
+        "did you mean `name`?",
+    ),
+    (
+        "parameters: {rows: {type: {type: array, items: {properties: {name: string}, additionalProperties: false}}}}\ntasks: [{id: a, when: 'length(parameters.rows[?(@.nmae == 1)]) > 0'}]",
+        "nmae",
+        "did you mean `name`?",
+    ),
+    (
+        "parameters: {l: {type: {items: string, type: array}}}\ntasks: [{id: a, when: parameters.l.length > 0}]",
+        "length",
+        "write `length(",
+    ),
+    (
+        "tasks: [{id: a, max_iterations: 2, task: {shell: '{{ previous.stdot }}'}}]",
+        "stdot",
+        "did you mean `stdout`?",
+    ),
+    ("tasks: [{id: a}]\noutputs: {o: tasks.a.error.mesage}", "mesage", "did you mean `message`?"),
+    ("tasks: [{id: a, shell: x}, {id: b, when: tasks.a.outputs.stdout}]", "", "is text, not a boolean"),
+    ("parameters: {n: {default: 0, validate: $ > 0}}\ntasks: [{id: a}]", "0", "breaks its own rule"),
+    ("tasks: [{id: a, shell: \"{{ [1] | map('strng') }}\"}]", "strng", "did you mean `string`?"),
+    (
+        "tasks: [{id: a, inputs: {n: 1}, prompt: {template: '{n:zz}', format: f-string}}]",
+        "zz",
+        "is no format",
+    ),
+    ("prompt_contract: {template: x}", "", "not a workflow"),
     ("tasks: [{id: a, depends_on: [a]}]", "a", "cycle: a -> a"),
     (
         "tasks: [{id: a, depends_on: c}, {id: b, inputs: {x: {task: a}}}, {id: c, shell: '{{ tasks.b.status }}'}]",
@@ -199,6 +239,8 @@ fn valid_ways_of_writing_are_accepted() {
         "\u{feff}version: 1.0\r\nx-owner: me\r\ntasks:\r\n  - id: a\r\n    x-note: free\r\n    shell: |\r\n      echo no\r\n",
         "x-base: &base {timeout: 1h30m, retry: {max_delay: 1.5}}\ntasks: [{<<: *base, id: on, shell: true}, {<<: *base, id: 2, depends_on: on}]",
         "tasks: [{id: a, inputs: {env: prod, tasks: [1]}, shell: 'echo {{ env }} {{ tasks | length }}'}]",
+        "parameters: {rows: array, at: object}\ntasks: [{id: a, shell: '{% for x in parameters.at %}{{ x.upper() }}{{ parameters.rows[0].any }}{% endfor %}'}]",
+        "tasks: [{id: a, initial: x, states: {x: {task: {}, next: [{default: true, to: y}]}, y: }}]",
         "tasks: [{id: a, shell: touch made}, {id: b, depends_on: a, inputs: {x: {file: made}}}]",
         "schemas: {Tree: {type: array, items: {$ref: '#/schemas/Tree'}}}\ntasks: [{id: a, inputs: {x: {value: [[]], type: {$ref: '#/schemas/Tree'}}}}]",
         "parameters: [{name: p, type: {type: string, format: uri}, default: docs/rules/}]\ntasks: [{id: a, depends_on: , inputs: }]",
@@ -229,6 +271,14 @@ fn what_is_only_likely_wrong_is_a_warning() {
             "tasks: [{id: a, when: 'env.GO = \"1\"', shell: x}]\noutputs: {o: $.tasks.a.outputs.stdout}",
             "may not complete",
         ),
+        (
+            "parameters: {mode: {type: {enum: [a, b]}}}\ntasks: [{id: a, when: parameters.mode = 'c'}]",
+            "is never `c`",
+        ),
+        (
+            "tasks: [{id: a, inputs: {all: [1]}, task: {prompt: {template: x, format: raw}}}]",
+            "the same for every item",
+        ),
         ("tasks: [{id: a, inputs: {topic: x}, prompt: Hello}]", "`topic`"),
         ("tasks: [{id: a, prompt: {template: Plan $ARGUMENTS}}]", "format: raw"),
     ] {
@@ -236,4 +286,14 @@ fn what_is_only_likely_wrong_is_a_warning() {
             load(source).unwrap_or_else(|problems| panic!("{source}\n{problems}")).warnings.to_string();
         assert!(report.matches("warning: ").count() == 1 && report.contains(expected), "{source}\n{report}");
     }
+}
+
+#[test]
+fn an_error_hides_no_warning_about_another_task() {
+    let report = load(
+        "tasks: [{id: a, inputs: {name: 1}, shell: '{{ nmae }}'}, {id: b, inputs: {spare: 1}, prompt: x}]",
+    )
+    .unwrap_err()
+    .to_string();
+    assert!(report.matches("warning: ").count() == 1 && report.contains("the input `spare`"), "{report}");
 }

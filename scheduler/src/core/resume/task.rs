@@ -8,31 +8,18 @@ use crate::core::map::GAVE_UP;
 
 /// What a task takes along when it starts again.
 pub fn pending(record: &TaskRecord) -> TaskRecord {
-    let TaskRecord {
-        attempts,
-        generation,
-        opened,
-        usage,
-        state,
-        label,
-        kept,
-        checkpoint,
-        fingerprint,
-        basis,
-        ..
-    } = record.clone();
     TaskRecord {
-        attempts,
-        earlier_attempts: attempts,
-        generation,
-        opened,
-        usage,
-        state,
-        label,
-        kept,
-        checkpoint,
-        fingerprint,
-        basis,
+        attempts: record.attempts,
+        earlier_attempts: record.attempts,
+        generation: record.generation,
+        opened: record.opened.clone(),
+        usage: record.usage,
+        state: record.state.clone(),
+        label: record.label.clone(),
+        kept: record.kept.clone(),
+        checkpoint: record.checkpoint.clone(),
+        fingerprint: record.fingerprint,
+        basis: record.basis,
         ..TaskRecord::default()
     }
 }
@@ -115,9 +102,14 @@ impl Walk<'_> {
     fn is_edited(&self, record: &TaskRecord, node: &Node, is_redone: bool) -> bool {
         let has_result =
             node.step().is_some() && ((record.status.has_ended() && !is_redone) || record.kept.is_some());
-        let differs =
-            record.fingerprint != Fingerprint::default() && record.fingerprint.differs_from(node.fingerprint);
-        (differs && (self.request.changed || !has_result)) || (record.fell_back && node.fallback().is_none())
+        let earlier =
+            record.kept.as_ref().filter(|_| has_result).map_or(record.fingerprint, |kept| kept.fingerprint);
+        let counts = if has_result {
+            self.request.changed && earlier.gives_other_result(node.fingerprint)
+        } else {
+            earlier.differs_from(node.fingerprint)
+        };
+        counts || (record.fell_back && node.fallback().is_none())
     }
 
     fn restarted(
