@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use wf_proto::{RunId, SlotKind};
+use wf_proto::{Pool, RunId, SlotKind};
 
 const EXIT_CODES: &str = "\
 Exit codes: 0 done; 1 the run failed or was cancelled; 2 a bad file, parameter or usage, and nothing ran;
@@ -108,10 +108,27 @@ pub enum Command {
     #[command(
         after_help = "Example:\n  WF_AMQP_URL=amqp://localhost WF_REDIS_URL=redis://localhost wf scheduler"
     )]
-    Scheduler,
+    Scheduler(ServiceArgs),
     /// Execute a cluster's tasks
-    #[command(after_help = "Example:\n  wf worker --slots shell=4 --slots prompt=200")]
-    Worker(SlotArgs),
+    #[command(after_help = "Example:\n  wf worker --pool gpu --slots shell=4 --slots prompt=200")]
+    Worker {
+        /// Take the tasks that have this `pool`; repeat it for several
+        #[arg(long = "pool", value_name = "POOL", value_delimiter = ',', default_value = "default")]
+        pools: Vec<Pool>,
+        #[command(flatten)]
+        slots: SlotArgs,
+        #[command(flatten)]
+        service: ServiceArgs,
+    },
+    /// List a cluster's schedulers and workers
+    #[command(after_help = "Example:\n  wf workers --json")]
+    Workers(Format),
+    /// Check the services, their settings, the processes, Python and the keys
+    #[command(after_help = "Example:\n  wf doctor")]
+    Doctor(Format),
+    /// Remove runs that have ended, and the stored values that only they used
+    #[command(after_help = "Example:\n  wf prune --older-than 7d")]
+    Prune(PruneArgs),
     /// The background process of `--detach`. Its standard input holds the run's lock.
     #[command(hide = true)]
     Detached {
@@ -142,6 +159,9 @@ pub struct RunArgs {
     /// Print the run's id, and let it go on in the background
     #[arg(short, long)]
     pub detach: bool,
+    /// Work on a copy of the project, as a cluster does; only declared files come back
+    #[arg(long)]
+    pub isolated: bool,
     /// Name the run; if the name is taken, attach to that run
     #[arg(long, value_name = "ID", value_parser = new_run_id)]
     pub run_id: Option<RunId>,
@@ -182,6 +202,37 @@ pub struct ResumeArgs {
     pub detach: bool,
     #[command(flatten)]
     pub slots: SlotArgs,
+}
+
+#[derive(Args)]
+pub struct ServiceArgs {
+    /// Serve /metrics, /healthz and /readyz there, as in 127.0.0.1:9464
+    #[arg(long, env = "WF_LISTEN", value_name = "ADDR")]
+    pub listen: Option<std::net::SocketAddr>,
+    #[arg(long, env = "WF_LOG_FORMAT", value_enum, default_value_t)]
+    pub log_format: LogFormat,
+}
+
+#[derive(ValueEnum, Clone, Copy, Default, PartialEq)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Args)]
+pub struct PruneArgs {
+    /// Only these runs, whatever their age
+    #[arg(value_name = "RUN")]
+    pub runs: Vec<String>,
+    /// Only runs that ended at least this long ago [default: 30d]
+    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
+    pub older_than: Option<std::time::Duration>,
+    /// Say what would go, and remove nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub format: Format,
 }
 
 #[derive(Args)]
@@ -233,15 +284,15 @@ fn slot_count(text: &str) -> Result<(SlotKind, usize), String> {
 }
 
 impl Command {
-    pub fn is_service(&self) -> bool {
-        matches!(self, Self::Scheduler | Self::Worker(_))
+    pub fn service(&self) -> Option<&ServiceArgs> {
+        if let Self::Scheduler(service) | Self::Worker { service, .. } = self { Some(service) } else { None }
     }
 
     /// The name in traces.
     pub fn service_name(&self) -> &'static str {
         match self {
-            Self::Scheduler => "wf-scheduler",
-            Self::Worker(_) => "wf-worker",
+            Self::Scheduler(_) => "wf-scheduler",
+            Self::Worker { .. } => "wf-worker",
             _ => "wf",
         }
     }

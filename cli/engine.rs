@@ -6,7 +6,7 @@ use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use wf_backend::{Queue, drivers::Channels, members};
 use wf_client::{Client, Error, Result, Settings};
-use wf_proto::{Member, NodeId, Role, RunId};
+use wf_proto::{NodeId, Pool, Role, RunId, measure::Meter};
 use wf_scheduler::Scheduler;
 use wf_worker::{Executors, Shutdown, Worker};
 use wf_workflow::Plan;
@@ -16,32 +16,39 @@ pub struct Engine {
     executors: Arc<Executors>,
 }
 
-pub fn scheduler(client: &Client, queue: Arc<dyn Queue>) -> Scheduler {
+pub fn scheduler(client: &Client, queue: Arc<dyn Queue>, meter: Meter) -> Scheduler {
     Scheduler {
         backend: client.backend.clone(),
         queue,
         plans: client.plans.clone(),
         tracer: client.tracer.clone(),
+        meter,
     }
 }
 
 impl Engine {
     /// Starts no process until a task or a check needs one.
     pub fn new(settings: &Settings) -> Self {
+        Self::in_pools(settings, vec![Pool::default()])
+    }
+
+    pub fn in_pools(settings: &Settings, pools: Vec<Pool>) -> Self {
         let settings = wf_worker::Settings {
             slots: settings.slots,
             python: settings.python.clone(),
+            pools,
             cache: settings.cache_dir.clone(),
         };
         Self { executors: Executors::new(&settings), settings }
     }
 
-    pub fn worker(&self, client: &Client, queue: Arc<dyn Queue>) -> Arc<Worker> {
+    pub fn worker(&self, client: &Client, queue: Arc<dyn Queue>, meter: Meter) -> Arc<Worker> {
         Worker::new(
             client.backend.clone(),
             queue,
             client.plans.clone(),
             client.tracer.clone(),
+            meter,
             self.executors.clone(),
             &self.settings,
         )
@@ -49,7 +56,10 @@ impl Engine {
 
     /// Looks for missing keys and failing imports, and leaves Python warm.
     pub async fn check(&self, plan: &Plan, finished: &[NodeId], root: &Path) -> Result<()> {
-        self.executors.check(plan, finished, root, root).await.map_err(|error| Error::Usage(error.message))
+        self.executors
+            .check(plan, None, finished, root, root)
+            .await
+            .map_err(|error| Error::Usage(error.message))
     }
 
     /// Schedules the run until `until` is done, and with `executes` runs its tasks too.
@@ -64,13 +74,18 @@ impl Engine {
         let (queue, id) = (Arc::new(Channels::default()), members::new_id());
         let (shutdown, stop) = (Shutdown::default(), CancellationToken::new());
         let (mut working, mut scheduling) = (JoinSet::new(), JoinSet::new());
+        let role = Role::Worker { slots: self.settings.slots, pools: self.settings.pools.clone() };
         let roster = members::Roster {
-            members: [(id.clone(), Member { role: Role::Worker { slots: self.settings.slots } })].into(),
+            members: [(id.clone(), members::describe(role, client.backend.store.now()))].into(),
+            ..Default::default()
         };
         if executes {
-            working.spawn(self.worker(client, queue.clone()).run_embedded(id, shutdown.clone()));
+            working.spawn(
+                self.worker(client, queue.clone(), Meter::default()).run_embedded(id, shutdown.clone()),
+            );
         }
-        let (scheduler, run, stopped) = (scheduler(client, queue), run.clone(), stop.clone());
+        let (scheduler, run, stopped) =
+            (scheduler(client, queue, Meter::default()), run.clone(), stop.clone());
         scheduling.spawn(async move { scheduler.run_embedded(&run, roster, stopped).await });
 
         let ended = tokio::select! {

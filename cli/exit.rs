@@ -18,7 +18,9 @@ impl Exit {
             Error::Invalid(_) | Error::Usage(_) | Error::Backend(wf_backend::Error::BadUrl(..)) => {
                 Self::Invalid
             }
-            Error::Backend(wf_backend::Error::Unreachable { .. }) => Self::Unreachable,
+            Error::Backend(wf_backend::Error::Unreachable { .. } | wf_backend::Error::Full(_)) => {
+                Self::Unreachable
+            }
             Error::Backend(_) | Error::Output(_) => Self::Failed,
         }
     }

@@ -6,6 +6,8 @@ mod commands;
 mod diagram;
 mod engine;
 mod exit;
+mod metrics;
+mod probes;
 mod progress;
 mod report;
 mod signals;
@@ -28,9 +30,14 @@ fn main() -> ExitCode {
     }
     let cli = Cli::parse();
     quiet_contained_panics();
-    terminal::start_logging(cli.command.is_service());
+    terminal::start_logging(cli.command.service().map(|service| service.log_format));
+    let logs_json = cli.command.service().is_some_and(|service| service.log_format == args::LogFormat::Json);
     let exit = run(cli).unwrap_or_else(|error| {
-        terminal::print_error(&error);
+        if logs_json {
+            tracing::error!("{error}")
+        } else {
+            terminal::print_error(&error)
+        }
         Exit::of(&error)
     });
     ExitCode::from(exit as u8)

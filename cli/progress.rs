@@ -16,14 +16,14 @@ use crate::terminal::{self, one_line};
 
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
 const LINE_EVERY: Duration = Duration::from_secs(5);
-/// A cluster that is just starting gets this long before its missing parts are pointed out.
+/// A cluster that is just starting gets this long before its missing parts are pointed out. It is looked at as often.
 const GRACE: Duration = Duration::from_secs(2);
 const MOST_RUNNING_NAMED: usize = 8;
 
 struct Moment {
     state: RunState,
     running: Vec<String>,
-    missing: Option<&'static str>,
+    hindrance: Option<String>,
 }
 
 /// Shows progress until it is dropped.
@@ -31,11 +31,13 @@ pub async fn show(client: &Client, run: &RunId) -> Infallible {
     let began = Instant::now();
     let is_live =
         std::io::stderr().is_terminal() && std::env::var_os("TERM").is_none_or(|name| name != "dumb");
+    // What was last found to be in the way, and when.
+    let mut cluster = (None, began);
     let (mut screen, mut last_line) = (None, String::new());
     tokio::time::sleep(if is_live { REDRAW_EVERY } else { GRACE }).await;
     loop {
         // Whoever waits for the run reports a store that is away.
-        if let Ok(moment) = Moment::read(client, run, began.elapsed() >= GRACE).await {
+        if let Ok(moment) = Moment::read(client, run, &mut cluster).await {
             if is_live {
                 screen.get_or_insert_with(Screen::new).draw(&moment, began.elapsed());
             } else if let line = [vec![moment.counts()], moment.notes()].concat().join("; ")
@@ -53,10 +55,12 @@ pub async fn show(client: &Client, run: &RunId) -> Infallible {
 }
 
 impl Moment {
-    async fn read(client: &Client, run: &RunId, looks_at_cluster: bool) -> Result<Self> {
+    async fn read(client: &Client, run: &RunId, cluster: &mut (Option<String>, Instant)) -> Result<Self> {
         let state = client.run(run).await?.map(|run| run.state).unwrap_or_default();
-        let missing = if looks_at_cluster { client.missing_role().await? } else { None };
-        Ok(Self { state, running: client.running_tasks(run).await?, missing })
+        if cluster.1.elapsed() >= GRACE {
+            *cluster = (client.hindrance(&state.progress.pools).await?, Instant::now());
+        }
+        Ok(Self { state, running: client.running_tasks(run).await?, hindrance: cluster.0.clone() })
     }
 
     fn counts(&self) -> String {
@@ -94,11 +98,7 @@ impl Moment {
                 .iter()
                 .map(|(task, reason)| one_line(&format!("{task}: {reason}"), 300)),
         );
-        notes.extend(
-            self.missing.map(|role| {
-                format!("the cluster has no {role}; the run goes on once `wf {role}` is started")
-            }),
-        );
+        notes.extend(self.hindrance.clone());
         notes
     }
 }

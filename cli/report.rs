@@ -32,11 +32,18 @@ pub fn warnings(submission: &Submission) {
 pub async fn conclude(client: &Client, settings: &Settings, run: &Run) -> Result<Exit> {
     let Run { id, spec, state } = run;
     let next = |verb: &str| style(command(settings, verb, id)).for_stderr().bold();
+    let refusals = if state.status.has_ended() { client.bring_back_files(run).await? } else { Vec::new() };
+    for refusal in &refusals {
+        terminal::print_error(&wf_client::Error::Usage(format!(
+            "{refusal}; move it away, and run {}",
+            next("wait")
+        )));
+    }
     match (state.status, &state.error) {
         (RunStatus::Completed, _) => {
             say(headline(run));
             terminal::print_json(&client.outputs(run).await?)?;
-            Ok(Exit::Done)
+            Ok(if refusals.is_empty() { Exit::Done } else { Exit::Failed })
         }
         (RunStatus::Running, _) => {
             say(format_args!(

@@ -9,6 +9,8 @@ use console::{StyledObject, style};
 use wf_client::Error;
 use wf_proto::{Usage, Value};
 
+use crate::args::LogFormat;
+
 /// To stdout. It is an error if the text may not have arrived, unless its reader just left.
 pub fn print_bytes(bytes: &[u8]) -> Result<(), Error> {
     let mut stdout = std::io::stdout().lock();
@@ -46,22 +48,26 @@ pub fn warn(text: impl Display) {
     say(format_args!("{}: {text}", style("warning").for_stderr().yellow().bold()));
 }
 
-/// Services log what they do. Other commands log only trouble.
-pub fn start_logging(is_service: bool) {
+/// Services, which have a `format`, log what they do. Other commands log only trouble.
+pub fn start_logging(format: Option<LogFormat>) {
     use tracing::Level;
-    use tracing_subscriber::{filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
-    let level = if is_service { Level::INFO } else { Level::WARN };
+    use tracing_subscriber::{Layer, filter::Targets, fmt, layer::SubscriberExt, util::SubscriberInitExt};
     let layer = fmt::layer().with_writer(std::io::stderr).with_target(false);
+    let (layer, level) = match format {
+        Some(LogFormat::Json) => (layer.json().flatten_event(true).boxed(), Level::INFO),
+        Some(LogFormat::Text) => (layer.boxed(), Level::INFO),
+        None => (layer.without_time().boxed(), Level::WARN),
+    };
     tracing_subscriber::registry().with(layer).with(Targets::new().with_target("wf", level)).init();
 }
 
 /// A run's or task's status in its colour.
 pub fn paint<D: Display>(status: D) -> StyledObject<D> {
     match status.to_string().as_str() {
-        "completed" => style(status).green(),
-        "failed" => style(status).red(),
+        "completed" | "ok" => style(status).green(),
+        "failed" | "problem" => style(status).red(),
         "running" => style(status).cyan(),
-        "retrying" | "interrupted" | "cancelled" | "aborted" => style(status).yellow(),
+        "warning" | "retrying" | "interrupted" | "cancelled" | "aborted" => style(status).yellow(),
         _ => style(status).dim(),
     }
 }

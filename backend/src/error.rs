@@ -12,6 +12,10 @@ pub enum Error {
     /// A write that ends this way may or may not have happened.
     #[error("cannot reach {service}: {cause}")]
     Unreachable { service: String, cause: String },
+    #[error("{0} is full, and takes no writes; raise its `maxmemory`, or remove old runs with `wf prune`")]
+    Full(String),
+    #[error("cannot write {}: {cause}", path.display())]
+    File { path: std::path::PathBuf, cause: String },
     #[error("{0} is not a valid URL; it looks like {1}")]
     BadUrl(&'static str, &'static str),
     #[error("cannot use the state in {place}: {cause}")]
@@ -28,7 +32,7 @@ impl Error {
     }
 
     pub fn is_transient(&self) -> bool {
-        matches!(self, Self::Unreachable { .. })
+        matches!(self, Self::Unreachable { .. } | Self::Full(_))
     }
 }
 

@@ -32,6 +32,28 @@ pub fn sensitive(run: &RunId) -> Name {
     format!("run/{run}/sensitive").into()
 }
 
+/// Table: the `SealedPage`s of the run's large maps, as `NUMBER PATH`. Only a shortcut: a resume clears it.
+pub fn pages(run: &RunId) -> Name {
+    format!("run/{run}/pages").into()
+}
+
+/// Log of `OutputFile`s.
+pub fn files(run: &RunId) -> Name {
+    format!("run/{run}/files").into()
+}
+
+/// Table: the paths that the run has written, or set out to.
+pub fn written(run: &RunId) -> Name {
+    format!("run/{run}/written").into()
+}
+
+/// All that is kept of one run, but for its blobs and its entries in the indexes.
+pub fn all_of(id: &RunId) -> impl Iterator<Item = Name> {
+    [run, tasks, deliveries, sensitive, pages, files, written, output, events]
+        .into_iter()
+        .map(|name| name(id))
+}
+
 /// Log of `LogChunk`s.
 pub fn output(run: &RunId) -> Name {
     format!("run/{run}/output").into()
@@ -50,6 +72,16 @@ pub fn batches() -> Name {
 /// Log of the ids of a batch's runs, added whenever their [`events`] are. Its own id cancels it.
 pub fn batch_events(batch: &RunId) -> Name {
     format!("batch/{batch}/events").into()
+}
+
+/// Table: for each blob, the stamp of its last write.
+pub fn blob_stamps() -> Name {
+    "blob-stamps".into()
+}
+
+/// Table: a key `HASH OWNER` for each run or batch that has written a blob.
+pub fn blob_owners() -> Name {
+    "blob-owners".into()
 }
 
 /// Index of run ids.

@@ -4,12 +4,15 @@
 //! and Redis and RabbitMQ for a cluster. Everything else here is built once, on the contracts.
 //! Nothing here knows what a task means.
 
+mod blobs;
 mod claims;
 pub mod drivers;
 mod error;
+pub mod files;
 pub mod layout;
 mod lock;
 pub mod members;
+mod prune;
 mod queue;
 mod runs;
 mod store;
@@ -23,8 +26,9 @@ use std::{
 pub use claims::Claim;
 pub use error::{Error, Result, persist};
 pub use lock::RunLock;
-pub use queue::{Message, Queue, Subscription};
-pub use store::{Cursor, Entry, Guard, Name, Page, Store, Txn, Write};
+pub use prune::Pruned;
+pub use queue::{Announcement, Message, Queue, Subscription};
+pub use store::{Cursor, Durability, Entry, Guard, Health, Name, Page, Store, Txn, Write};
 pub use values::{Decoded, Values};
 use wf_proto::{Hash, RunId};
 
@@ -47,6 +51,11 @@ impl Backend {
 
     pub async fn cluster(redis_url: &str, namespace: &str) -> Result<Self> {
         Ok(Self::on(Arc::new(drivers::Redis::connect(redis_url, namespace).await?), None))
+    }
+
+    /// Keeps large blobs under `url`, as in `s3://bucket/prefix`.
+    pub fn with_objects(self, url: &str, namespace: &str) -> Result<Self> {
+        Ok(Self::on(Arc::new(drivers::Objects::new(self.store, url, namespace)?), self.locks))
     }
 
     fn on(store: Arc<dyn Store>, locks: Option<Arc<PathBuf>>) -> Self {

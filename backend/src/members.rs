@@ -5,13 +5,13 @@
 //! still for a lease and removed the registration, nothing that the process does under it counts.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeMap, HashMap},
     sync::Arc,
     time::{Duration, Instant},
 };
 
 use tokio::sync::oneshot;
-use wf_proto::{Member, Role, RunId, Slots};
+use wf_proto::{Lane, Member, Pool, Role, RunId, Slots, Timestamp};
 
 use crate::{Error, Guard, Result, Store, Txn, layout, persist};
 
@@ -29,6 +29,19 @@ pub fn new_id() -> String {
     RunId::random().to_string()
 }
 
+/// This process.
+pub fn describe(role: Role, started_at: Timestamp) -> Member {
+    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    Member {
+        role,
+        host,
+        pid: std::process::id(),
+        version: env!("CARGO_PKG_VERSION").into(),
+        started_at,
+        is_draining: false,
+    }
+}
+
 pub fn still_registered(id: &str) -> Guard {
     Guard::Present(layout::members(), id.to_owned())
 }
@@ -42,11 +55,11 @@ impl Txn {
 
 impl Registration {
     /// Registers, and ends the registration `replaces` in the same write.
-    pub async fn start(store: &Arc<dyn Store>, role: Role, replaces: Option<&str>) -> Result<Self> {
+    pub async fn start(store: &Arc<dyn Store>, member: &Member, replaces: Option<&str>) -> Result<Self> {
         let id = new_id();
         let mut txn = Txn::default();
         replaces.into_iter().for_each(|earlier| txn.deregister(earlier));
-        txn.put(&layout::members(), &id, &Member { role });
+        txn.put(&layout::members(), &id, member);
         txn.put(&layout::beats(), &id, &0_u64);
         persist(|| store.commit(txn.clone())).await?;
 
@@ -93,39 +106,66 @@ async fn beat(shared: Arc<dyn Store>, id: &str, mut alive: oneshot::Sender<()>) 
 pub struct Watch {
     /// Each member's counter, and when this process first saw it at that value.
     seen: HashMap<String, (u64, Instant)>,
-    last_look: Option<Instant>,
+    /// When it last saw any counter move, be it only this process's own.
+    last_sign_of_life: Option<Instant>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Roster {
-    pub members: std::collections::BTreeMap<String, Member>,
+    pub members: BTreeMap<String, Member>,
+    /// For each partition, the member that has leased it. That one may be gone.
+    pub leases: BTreeMap<String, String>,
 }
 
 impl Roster {
     pub async fn read(store: &Arc<dyn Store>) -> Result<Self> {
-        Ok(Self { members: store.table(&layout::members()).await? })
+        // In this order, a lease is never seen without its living holder.
+        let leases = store.table(&layout::leases()).await?;
+        Ok(Self { leases, members: store.table(&layout::members()).await? })
     }
 
-    /// The slots of all workers together.
-    pub fn slots(&self) -> Slots {
-        let each = self.members.values().filter_map(|member| match member.role {
-            Role::Worker { slots } => Some(slots),
-            Role::Scheduler => None,
-        });
-        Slots::from_fn(|kind| each.clone().map(|slots| slots[kind]).sum())
+    /// By id.
+    pub fn schedulers(&self) -> impl Iterator<Item = &str> {
+        self.members.iter().filter(|(_, member)| member.role == Role::Scheduler).map(|(id, _)| id.as_str())
+    }
+
+    /// The slots and pools of each worker that takes work.
+    fn workers(&self) -> impl Iterator<Item = (&Slots, &Vec<Pool>)> {
+        self.members.values().filter_map(|member| match &member.role {
+            Role::Worker { slots, pools } if !member.is_draining => Some((slots, pools)),
+            _ => None,
+        })
+    }
+
+    pub fn slots(&self, lane: &Lane) -> usize {
+        self.workers()
+            .filter(|(_, pools)| pools.contains(&lane.pool))
+            .map(|(slots, _)| slots[lane.kind])
+            .sum()
+    }
+
+    pub fn all_slots(&self) -> usize {
+        self.workers().flat_map(|(slots, _)| slots.0).sum()
+    }
+
+    /// With repeats.
+    pub fn pools(&self) -> impl Iterator<Item = &Pool> {
+        self.workers().flat_map(|(_, pools)| pools)
     }
 }
 
 impl Watch {
-    /// Removes the members whose counter has stood still for a lease, and returns the rest.
-    pub async fn look(&mut self, store: &Arc<dyn Store>) -> Result<Roster> {
-        let looked = store.table::<u64>(&layout::beats()).await;
-        let now = Instant::now();
-        // While the store was away or this process stood still, nobody could be seen beating.
-        let watched_throughout = self.last_look.take().is_some_and(|last| now - last < LEASE / 3);
-        let beats = looked?;
-        self.last_look = Some(now);
-        self.seen.retain(|id, (count, _)| watched_throughout && beats.get(id) == Some(count));
+    /// Removes the members whose counter has stood still for a lease. Returns the rest, and those it has removed.
+    pub async fn look(&mut self, store: &Arc<dyn Store>) -> Result<(Roster, Vec<Member>)> {
+        let beats = store.table::<u64>(&layout::beats()).await?;
+        let (now, mut lost) = (Instant::now(), Vec::new());
+        // While the store was away or full, or this process stood still, nobody could be seen beating.
+        let watched_throughout = self.last_sign_of_life.is_some_and(|last| now - last < LEASE / 3);
+        if beats.iter().any(|(id, count)| self.seen.get(id).is_none_or(|(seen, _)| seen != count)) {
+            self.last_sign_of_life = Some(now);
+        }
+        self.seen.retain(|id, (count, _)| beats.get(id) == Some(count));
+        self.seen.values_mut().filter(|_| !watched_throughout).for_each(|(_, since)| *since = now);
         for (id, count) in beats {
             if now - self.seen.entry(id.clone()).or_insert((count, now)).1 >= LEASE {
                 let mut txn = Txn::guarded([Guard::OneOf(
@@ -134,7 +174,9 @@ impl Watch {
                     vec![wf_proto::codec::encode(&count)],
                 )]);
                 txn.deregister(&id);
+                let member = store.get(&layout::members(), &id).await?;
                 if store.commit(txn).await? {
+                    lost.extend(member);
                     tracing::warn!(
                         "{id} has given no sign of life for {} s, and counts as lost",
                         LEASE.as_secs()
@@ -142,6 +184,6 @@ impl Watch {
                 }
             }
         }
-        Roster::read(store).await
+        Ok((Roster::read(store).await?, lost))
     }
 }

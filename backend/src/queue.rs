@@ -5,7 +5,7 @@
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use wf_proto::{RunId, SlotKind, Token, trace::SpanRef};
+use wf_proto::{Lane, RunId, Token, trace::SpanRef};
 
 use crate::Result;
 
@@ -20,15 +20,25 @@ pub struct Message {
     pub body: Bytes,
 }
 
+/// A task's result, for other programs.
+pub struct Announcement {
+    /// Words between dots, which the namespace goes before.
+    pub topic: String,
+    pub json: String,
+}
+
 #[async_trait]
 pub trait Queue: Send + Sync {
-    async fn publish(&self, kind: SlotKind, messages: Vec<Message>) -> Result<()>;
+    async fn publish(&self, lane: &Lane, messages: Vec<Message>) -> Result<()>;
 
     /// The subscriber is sent up to `prefetch` messages that it has not acknowledged.
-    async fn subscribe(&self, kind: SlotKind, prefetch: usize) -> Result<Box<dyn Subscription>>;
+    async fn subscribe(&self, lane: &Lane, prefetch: usize) -> Result<Box<dyn Subscription>>;
 
     /// The number of messages that no subscriber holds.
-    async fn depth(&self, kind: SlotKind) -> Result<usize>;
+    async fn depth(&self, lane: &Lane) -> Result<usize>;
+
+    /// For whoever listens. It never waits, and drops what the broker cannot take.
+    fn announce(&self, announcement: &dyn Fn() -> Announcement);
 }
 
 #[async_trait]

@@ -1,12 +1,13 @@
 //! Submitting, steering and reading runs.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
+use backon::{ConstantBuilder, Retryable};
 use wf_proto::{
     Command, Hash, Inbound, Mask, Packer, RunId, RunSpec, RunState, RunStatus, TaskRecord, Value, codec,
 };
 
-use crate::{Backend, Guard, Result, Txn, Write, layout};
+use crate::{Backend, Error, Guard, Result, Txn, Write, layout};
 
 impl Txn {
     /// Wakes those who wait for the run.
@@ -17,7 +18,7 @@ impl Txn {
 
     /// What values that were packed for `run` need stored with them.
     pub fn add_packed(&mut self, run: &RunId, Packer { blobs, sensitive }: Packer) {
-        self.add_blobs(blobs);
+        self.add_blobs(run, blobs);
         for value in sensitive {
             self.put(&layout::sensitive(run), Hash::of(value.to_json().as_bytes()).as_str(), &value);
         }
@@ -25,6 +26,15 @@ impl Txn {
 }
 
 impl Backend {
+    /// Tries a few times, as a lost reply leaves open whether it has happened. It must be safe to repeat.
+    pub async fn commit_surely(&self, txn: &Txn) -> Result<bool> {
+        let patience = ConstantBuilder::new().with_delay(Duration::from_millis(100)).with_max_times(5);
+        (|| self.store.commit(txn.clone()))
+            .retry(patience)
+            .when(|error| matches!(error, Error::Unreachable { .. }))
+            .await
+    }
+
     /// One write that stores the run and tells its scheduler. False if the id is taken.
     pub async fn submit(&self, run: &RunId, spec: RunSpec, checked: bool, packer: Packer) -> Result<bool> {
         let table = layout::run(run);
@@ -34,22 +44,27 @@ impl Backend {
         txn.put(&table, layout::STATE, &RunState::default());
         txn.writes.push(Write::Index(layout::run_ids(), run.to_string()));
         txn.writes.push(Write::Index(layout::run_times(), layout::run_time_key(spec.created_at, run)));
+        let nonce = spec.nonce;
         let start = Inbound::Start { run: run.clone(), spec: Box::new(spec), checked };
         txn.append(&layout::inbox(&self.partition(run)), &start);
-        self.store.commit(txn).await
+        Ok(self.commit_surely(&txn).await?
+            || self.run(run).await?.is_some_and(|(stored, _)| stored.nonce == nonce))
     }
 
     /// Sending the same `id` again does nothing.
     pub async fn send(&self, run: &RunId, id: &str, command: Command, packer: Packer) -> Result<()> {
         let (table, key) = (layout::run(run), layout::command_key(id));
-        let mut txn = Txn::guarded([Guard::Absent(table.clone(), key.clone())]);
+        let mut txn = Txn::guarded([
+            Guard::Absent(table.clone(), key.clone()),
+            Guard::Present(table.clone(), layout::SPEC.into()),
+        ]);
         txn.put(&table, key, &false);
         txn.add_packed(run, packer);
         txn.append(
             &layout::inbox(&self.partition(run)),
             &Inbound::Command { run: run.clone(), id: id.into(), command },
         );
-        self.store.commit(txn).await.map(drop)
+        self.commit_surely(&txn).await.map(drop)
     }
 
     pub async fn is_applied(&self, run: &RunId, command_id: &str) -> Result<bool> {

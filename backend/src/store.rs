@@ -43,12 +43,44 @@ pub enum Write {
     Put(Name, String, Bytes),
     Delete(Name, String),
     Index(Name, String),
+    Unindex(Name, String),
     Append(Name, Bytes),
     /// Removes a log's entries up to and including the cursor.
     Trim(Name, Cursor),
     /// Removes all but a log's newest entries. A store may keep a few more.
     Keep(Name, usize),
+    /// Removes a whole table, index or log.
+    Clear(Name),
+    /// Not by itself: see [`crate::blobs`].
     Blob(Blob),
+    DeleteBlob(Hash),
+}
+
+impl Write {
+    /// A store that is full still takes these.
+    pub fn frees_room(&self) -> bool {
+        matches!(self, Self::Delete(..) | Self::Unindex(..) | Self::Clear(_) | Self::DeleteBlob(_))
+    }
+}
+
+/// How safe the state is in a store.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Health {
+    /// "Redis at 127.0.0.1:6379"
+    pub service: String,
+    pub version: String,
+    /// The policy by which it may remove keys when it is full, if it has one.
+    pub eviction: Option<String>,
+    pub durability: Durability,
+    pub is_full: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Durability {
+    EveryCommit,
+    /// A crash loses the last writes; or the store does not tell.
+    Delayed,
+    None,
 }
 
 /// All of its writes happen if all of its guards hold, and else none.
@@ -77,10 +109,6 @@ impl Txn {
     pub fn append(&mut self, log: &Name, value: &impl Serialize) {
         self.writes.push(Write::Append(log.clone(), codec::encode(value)));
     }
-
-    pub fn add_blobs(&mut self, blobs: impl IntoIterator<Item = Blob>) {
-        self.writes.extend(blobs.into_iter().map(Write::Blob));
-    }
 }
 
 #[async_trait]
@@ -106,6 +134,11 @@ pub trait Store: Send + Sync {
     async fn blob(&self, hash: &Hash) -> Result<Option<Bytes>>;
 
     async fn has_blobs(&self, hashes: Vec<Hash>) -> Result<Vec<bool>>;
+
+    async fn health(&self) -> Result<Health>;
+
+    /// Gives back the room of what has been removed.
+    async fn compact(&self) -> Result<()>;
 
     /// The same store over a connection of its own, which lives on the calling runtime.
     async fn reconnect(&self) -> Result<Arc<dyn Store>>;

@@ -50,10 +50,13 @@ impl Values {
     }
 
     pub async fn bytes(&self, hash: &Hash) -> Result<Bytes> {
-        self.store
-            .blob(hash)
-            .await?
-            .ok_or_else(|| DecodeError::Damaged(format!("the blob {hash} is missing")).into())
+        match self.store.blob(hash).await? {
+            Some(bytes) if crate::drivers::pointed_to(hash, &bytes).is_some() => {
+                Err(DecodeError::Elsewhere.into())
+            }
+            Some(bytes) => Ok(bytes),
+            None => Err(DecodeError::Damaged(format!("the blob {hash} is missing")).into()),
+        }
     }
 
     pub async fn decode<T: DeserializeOwned>(&self, hash: &Hash) -> Result<T> {

@@ -24,12 +24,19 @@ const WINDOW: std::ops::RangeInclusive<usize> = 64..=4096;
 const MOST_FAILED_SHOWN: usize = 10;
 const LINE_EVERY: Duration = Duration::from_secs(5);
 
+#[derive(Default)]
+struct Outcome {
+    first_failed: Option<Run>,
+    /// Some file of a row could not be brought back.
+    kept_files: bool,
+}
+
 pub async fn run(client: &Client, id: RunId, submission: Submission) -> Result<Exit> {
     if client.run(&id).await?.is_some() {
         return Err(Error::Usage(format!("`{id}` is the id of a single run; choose another")));
     }
     let (settings, engine) = (submission.settings.clone(), Engine::new(&submission.settings));
-    if client.backend.is_embedded() {
+    if submission.is_in_place {
         engine.check(&submission.plan, &[], &submission.root).await?;
     }
     let lock = lock(client, &id)?;
@@ -53,12 +60,12 @@ pub async fn see_through(
     mut batch: BatchRun<'_>,
     lock: Option<RunLock>,
 ) -> Result<Exit> {
-    let (id, total, mut first_failed) = (batch.id.clone(), batch.rows.len(), None);
+    let (id, total, mut outcome) = (batch.id.clone(), batch.rows.len(), Outcome::default());
     say(format_args!("Run {id} of {}, for {}", batch.spec.workflow, count(total, "row")));
     let mut signals = StopSignals::listen()?;
     let printing = async {
         tokio::select! {
-            printed = print_rows(client, settings, &mut batch, &mut first_failed) => printed.map(|()| false),
+            printed = print_rows(client, settings, &mut batch, &mut outcome) => printed.map(|()| false),
             () = signals.next() => Ok(true),
         }
     };
@@ -73,14 +80,14 @@ pub async fn see_through(
     let again = report::command(settings, "resume", &id);
     let was_interrupted = was_interrupted.inspect_err(|_| say(format_args!("To go on: {again}")))?;
 
-    let error = first_failed.as_ref().and_then(|run| Some((run, run.state.error.as_ref()?)));
+    let error = outcome.first_failed.as_ref().and_then(|run| Some((run, run.state.error.as_ref()?)));
     if let Some((_, error)) = error.filter(|(_, error)| error.code == ErrorCode::Setup) {
         return Err(Error::Usage(terminal::harmless(&error.message)));
     } else if let Some((run, error)) = error {
         report::explain(client, settings, run, error).await?;
     }
     say(format_args!("Run {id} of {}: {}", batch.spec.workflow, counts(&batch)));
-    if batch.completed == total && !was_interrupted {
+    if batch.completed == total && !was_interrupted && !outcome.kept_files {
         return Ok(Exit::Done);
     }
     say(format_args!("To run what is left, and print all rows again: {again}"));
@@ -100,7 +107,7 @@ async fn print_rows(
     client: &Client,
     settings: &Settings,
     batch: &mut BatchRun<'_>,
-    first_failed: &mut Option<Run>,
+    outcome: &mut Outcome,
 ) -> Result<()> {
     let style = ProgressStyle::with_template("{bar:30.cyan/dim} {msg} · ETA {eta}")
         .expect("the template is a constant");
@@ -112,26 +119,33 @@ async fn print_rows(
         let is_due = looked_at.elapsed() >= LINE_EVERY;
         if window == 0 || is_due {
             let slots = if client.backend.is_embedded() {
-                settings.slots
+                settings.slots.0.iter().sum()
             } else {
-                Roster::read(&client.backend.store).await?.slots()
+                Roster::read(&client.backend.store).await?.all_slots()
             };
-            (window, looked_at) =
-                ((2 * slots.0.iter().sum::<usize>()).clamp(*WINDOW.start(), *WINDOW.end()), Instant::now());
+            (window, looked_at) = ((2 * slots).clamp(*WINDOW.start(), *WINDOW.end()), Instant::now());
         }
-        if is_due && let Some(role) = client.missing_role().await? {
-            bar.suspend(|| {
-                say(format_args!("the cluster has no {role}; the rows go on once `wf {role}` is started"))
-            });
+        if is_due
+            && let Some(hindrance) = client.hindrance(&Vec::from_iter(client.wanted_pools().await?)).await?
+        {
+            bar.suspend(|| say(hindrance));
         } else if is_due && bar.is_hidden() {
             say(counts(batch));
         }
         let Some(ended) = batch.advance(window).await? else { return Ok(()) };
+        for row in &ended {
+            let refusals = client.bring_back_files(&row.run).await?;
+            outcome.kept_files |= !refusals.is_empty();
+            refusals
+                .into_iter()
+                .for_each(|refusal| bar.suspend(|| terminal::print_error(&Error::Usage(refusal))));
+        }
         let lines: String = ended.iter().map(|row| row.line.to_json() + "\n").collect();
         if !lines.is_empty() {
             bar.suspend(|| terminal::print_bytes(lines.as_bytes()))?;
         }
-        *first_failed = first_failed
+        outcome.first_failed = outcome
+            .first_failed
             .take()
             .or(ended.into_iter().map(|row| row.run).find(|run| run.state.error.is_some()));
         bar.set_position((batch.completed + batch.failed) as u64);

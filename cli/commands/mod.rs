@@ -1,10 +1,12 @@
 //! One file for each command, or for a few that belong together.
 
+mod doctor;
 pub mod dry_run;
 mod each;
 mod init;
 mod list;
 mod logs;
+mod prune;
 mod resume;
 mod run;
 mod services;
@@ -12,6 +14,7 @@ mod status;
 mod steer;
 mod validate;
 mod visualize;
+mod workers;
 
 use wf_backend::drivers::{Rabbit, Sqlite};
 use wf_client::{Client, Error, Overrides, Result, Run, Services, Settings};
@@ -32,7 +35,11 @@ struct Invocation {
 
 pub async fn run(cli: Cli, tracer: Tracer) -> Result<Exit> {
     let with_slots = |slots: &SlotArgs| Invocation {
-        overrides: Overrides { state_dir: cli.state_dir.clone(), slots: slots.slots.clone(), model: None },
+        overrides: Overrides {
+            state_dir: cli.state_dir.clone(),
+            slots: slots.slots.clone(),
+            ..Overrides::default()
+        },
         tracer: tracer.clone(),
     };
     let plain = with_slots(&SlotArgs::default());
@@ -51,8 +58,13 @@ pub async fn run(cli: Cli, tracer: Tracer) -> Result<Exit> {
         Command::Schema => terminal::print(init::schema()).map(|()| Exit::Done),
         Command::Init { folder } => init::init(&folder),
         Command::Detached { run, command, slots } => steer::detached(&with_slots(&slots), run, command).await,
-        Command::Scheduler => services::scheduler(&plain).await,
-        Command::Worker(slots) => services::worker(&with_slots(&slots)).await,
+        Command::Scheduler(service) => services::scheduler(&plain, &service).await,
+        Command::Worker { pools, slots, service } => {
+            services::worker(&with_slots(&slots), pools, &service).await
+        }
+        Command::Workers(format) => workers::workers(&plain, format).await,
+        Command::Doctor(format) => doctor::doctor(&plain, format).await,
+        Command::Prune(args) => prune::prune(&plain, args).await,
     }
 }
 

@@ -18,20 +18,16 @@ const MOST_STALE_NAMED: usize = 5;
 pub async fn resume(mut invocation: Invocation, args: ResumeArgs) -> Result<Exit> {
     let (settings, client) = invocation.open_for(&args.run.name).await?;
     invocation.overrides.model.clone_from(&args.model);
-    let mut request = Resume {
-        changed: args.changed,
-        all_failed: args.all_failed,
-        checked: client.backend.is_embedded(),
-        ..Resume::default()
-    };
+    let mut request = Resume { changed: args.changed, all_failed: args.all_failed, ..Resume::default() };
     let edits = (args.reload || args.changed)
         .then(|| Arguments { assignments: args.params.clone(), ..Arguments::default() });
-    probe_broker(&settings).await?;
+    tokio::try_join!(probe_broker(&settings), client.insist_on_safe_store(&settings))?;
     if let Some(batch) = client.batch(&args.run.name).await? {
         return resume_batch(&invocation, &client, &settings, batch, request, edits, &args).await;
     }
 
     let run = client.find(&args.run.name).await?;
+    request.checked = run.spec.project.is_in_place();
     let mut submission = None;
     if let Some(arguments) = &edits {
         let parameters = client
@@ -132,7 +128,8 @@ async fn resume_batch(
     {
         return Err(Error::Usage(format!("{} has no task `{path}`", batch.spec.workflow)));
     }
-    batch.request = Resume { from_task: args.from_task.clone(), ..request };
+    batch.request =
+        Resume { from_task: args.from_task.clone(), checked: batch.spec.project.is_in_place(), ..request };
     let engine = invocation.engine_for(settings, &batch.spec)?;
     if let Project::Folder(root) = &batch.spec.project {
         engine.check(&batch.plan, &[], root).await?;
@@ -183,9 +180,10 @@ pub async fn go_on(
 /// The workflow's own tasks that have completed, which need no key and no import any more.
 async fn finished_tasks(client: &Client, run: &Run, plan: &Plan) -> Result<Vec<NodeId>> {
     let mut finished = Vec::new();
-    for &task in
-        plan.root().tasks.iter().filter(|&&task| plan.needs_check() && plan.nodes[task].called.is_none())
-    {
+    if plan.nodes.iter().all(|node| !matches!(node.kind(), "function" | "prompt")) {
+        return Ok(finished);
+    }
+    for &task in plan.root().tasks.iter().filter(|&&task| plan.nodes[task].called.is_none()) {
         let record = client.backend.task(&run.id, &plan.nodes[task].id).await?;
         finished.extend(record.filter(|record| record.status == TaskStatus::Completed).map(|_| task));
     }

@@ -1,5 +1,7 @@
 //! `wf run`
 
+use std::collections::BTreeSet;
+
 use wf_client::{Client, Result, Run, Submission};
 use wf_proto::{Packer, Resume, RunId, RunStatus};
 use wf_workflow::Arguments;
@@ -8,7 +10,7 @@ use super::{Invocation, dry_run, each, probe_broker, resume};
 use crate::{args::RunArgs, attend::Attendance, engine::Engine, exit::Exit, report, terminal};
 
 pub async fn run(mut invocation: Invocation, args: RunArgs) -> Result<Exit> {
-    invocation.overrides.model = args.model;
+    (invocation.overrides.model, invocation.overrides.is_isolated) = (args.model, args.isolated);
     let arguments = Arguments { files: args.params_files, assignments: args.params };
     let submission =
         Submission::prepare(&args.file, &arguments, args.each.as_deref(), &invocation.overrides)?;
@@ -26,6 +28,7 @@ pub async fn run(mut invocation: Invocation, args: RunArgs) -> Result<Exit> {
         }
         (client, broker) => broker.and(client)?,
     };
+    client.insist_on_safe_store(settings).await?;
     let id = args.run_id.unwrap_or_else(RunId::random);
     if args.each.is_some() {
         return each::run(&client, id, submission).await;
@@ -34,13 +37,13 @@ pub async fn run(mut invocation: Invocation, args: RunArgs) -> Result<Exit> {
         return attach(&invocation, &client, &submission, existing, args.detach).await;
     }
 
-    let (engine, is_embedded) = (Engine::new(settings), client.backend.is_embedded());
-    if is_embedded {
+    let engine = Engine::new(settings);
+    if submission.is_in_place {
         engine.check(&submission.plan, &[], &submission.root).await?;
     }
     // Taken before the run exists, so that it is never seen without an owner.
     let lock = client.backend.lock(&id)?;
-    let is_new = client.submit(&id, &submission, is_embedded).await?;
+    let is_new = client.submit(&id, &submission, submission.is_in_place).await?;
     let attendance = Attendance { client: &client, settings, run: id, command: None };
     if !is_new && let Some(existing) = client.run(&attendance.run).await? {
         drop(lock);
@@ -48,6 +51,14 @@ pub async fn run(mut invocation: Invocation, args: RunArgs) -> Result<Exit> {
     }
     if args.detach {
         engine.close().await;
+        let pools: BTreeSet<_> = submission
+            .plan
+            .nodes
+            .iter()
+            .filter(|node| node.step().is_some())
+            .map(|node| node.pool.clone())
+            .collect();
+        client.hindrance(&Vec::from_iter(pools)).await.ok().flatten().into_iter().for_each(terminal::warn);
         return attendance.detach(lock).await;
     }
     terminal::say(format_args!("Run {} of {}", attendance.run, submission.plan.name()));
@@ -71,7 +82,7 @@ async fn attach(
     terminal::say(format_args!("Attached to run {}, which was started before", run.id));
     match run.state.status {
         RunStatus::Running | RunStatus::Interrupted => {
-            let request = Resume { checked: client.backend.is_embedded(), ..Resume::default() };
+            let request = Resume { checked: run.spec.project.is_in_place(), ..Resume::default() };
             resume::go_on(invocation, client, &submission.settings, run, (request, Packer::default()), detach)
                 .await
         }

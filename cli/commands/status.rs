@@ -71,10 +71,7 @@ async fn describe(client: &Client, settings: &Settings, view: &RunView) -> Resul
         RunStatus::Completed => {
             add("Outputs", Some(one_line(&view.mask.value(client.outputs(run).await?).to_json(), 200)))
         }
-        RunStatus::Running => add(
-            "Note",
-            client.missing_role().await?.map(|role| format!("the cluster has no {role}; start `wf {role}`")),
-        ),
+        RunStatus::Running => add("Note", client.hindrance(&run.state.progress.pools).await?),
         _ => add("Resume", Some(report::command(settings, "resume", &run.id))),
     }
     let facts: Vec<Vec<String>> = facts.into_iter().map(Vec::from).collect();

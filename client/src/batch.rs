@@ -69,9 +69,9 @@ impl Client {
             .map(|page| packer.blobs.push_mut(Blob::new(codec::encode(&page))).hash.clone());
         let batch = Batch { pages: pages.collect(), spec };
         let mut txn = Txn::default();
-        txn.add_blobs(packer.blobs);
+        txn.add_blobs(&id, packer.blobs);
         txn.put(&layout::batches(), id.as_str(), &batch);
-        self.backend.store.commit(txn).await?;
+        self.backend.commit_surely(&txn).await?;
         self.batch_run(id, batch.spec, rows).await
     }
 
@@ -97,7 +97,7 @@ impl Client {
             plan: self.plans.get(&spec.plan).await?,
             cursor: self.backend.store.end_of(&layout::batch_events(&id)).await?,
             has_ended: vec![false; rows.len()],
-            request: Resume { checked: self.backend.is_embedded(), ..Resume::default() },
+            request: Resume { checked: spec.project.is_in_place(), ..Resume::default() },
             active: HashMap::new(),
             started: 0,
             reported: 0,

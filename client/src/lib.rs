@@ -2,6 +2,8 @@
 
 mod batch;
 mod error;
+mod files;
+mod health;
 mod project;
 mod runs;
 mod settings;
@@ -15,12 +17,13 @@ use std::sync::Arc;
 
 pub use batch::{BatchRun, Row, RowEvent};
 pub use error::{Error, Result};
+pub use health::{MemberView, hindrance, store_problem};
 pub use project::{project_root, state_project};
 pub use settings::{Overrides, Services, Settings};
 pub use status::{RunView, TaskView};
 pub use submission::Submission;
 use wf_backend::{Backend, Decoded};
-use wf_proto::{RunId, RunSpec, RunState, trace::Tracer};
+use wf_proto::{Hash, RunId, RunSpec, RunState, trace::Tracer};
 use wf_workflow::Plan;
 
 #[derive(Clone)]
@@ -44,6 +47,14 @@ impl Client {
             Some(services) => Backend::cluster(&services.redis_url, &services.namespace).await?,
             None => Backend::embedded(&settings.state_dir).await?,
         };
+        let namespace = settings.services.as_ref().map_or_else(
+            || format!("embedded-{:x}", Hash::short(settings.state_dir.as_os_str().as_encoded_bytes())),
+            |services| services.namespace.clone(),
+        );
+        let backend = settings
+            .blob_url
+            .iter()
+            .try_fold(backend, |backend, url| backend.with_objects(url, &namespace))?;
         Ok(Self { plans: Arc::new(Decoded::new(&backend.values)), backend, tracer })
     }
 }

@@ -23,7 +23,10 @@ pub struct Settings {
     pub python: PathBuf,
     pub slots: Slots,
     pub models: Models,
-    /// Where a worker lays out snapshots.
+    /// From the project's root.
+    pub requirements: Option<PathBuf>,
+    pub blob_url: Option<String>,
+    /// For snapshots and Python environments.
     pub cache_dir: PathBuf,
 }
 
@@ -32,6 +35,7 @@ pub struct Services {
     pub amqp_url: String,
     pub redis_url: String,
     pub namespace: String,
+    pub accepts_volatile_redis: bool,
 }
 
 /// What flags can set.
@@ -40,6 +44,8 @@ pub struct Overrides {
     pub state_dir: Option<PathBuf>,
     pub model: Option<String>,
     pub slots: Vec<(SlotKind, usize)>,
+    /// Work in a copy of the project, as a cluster does.
+    pub is_isolated: bool,
 }
 
 /// One `wf.toml`, or the environment in its shape.
@@ -49,6 +55,8 @@ struct Layer {
     amqp_url: Option<String>,
     redis_url: Option<String>,
     namespace: Option<String>,
+    blob_url: Option<String>,
+    accept_volatile_redis: Option<bool>,
     state_dir: Option<PathBuf>,
     model: Option<String>,
     python: PythonLayer,
@@ -61,6 +69,7 @@ struct Layer {
 #[serde(default, deny_unknown_fields)]
 struct PythonLayer {
     interpreter: Option<PathBuf>,
+    requirements: Option<PathBuf>,
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -83,9 +92,12 @@ impl Layer {
             amqp_url: variable("WF_AMQP_URL"),
             redis_url: variable("WF_REDIS_URL"),
             namespace: variable("WF_NAMESPACE"),
+            blob_url: variable("WF_BLOB_URL"),
+            accept_volatile_redis: variable("WF_ACCEPT_VOLATILE_REDIS")
+                .map(|word| ["1", "true", "yes"].contains(&word.to_lowercase().as_str())),
             state_dir: overrides.state_dir.clone().or(variable("WF_STATE_DIR").map(PathBuf::from)),
             model: overrides.model.clone().or(variable("WF_MODEL")),
-            python: PythonLayer { interpreter: variable("WF_PYTHON").map(PathBuf::from) },
+            python: PythonLayer { interpreter: variable("WF_PYTHON").map(PathBuf::from), requirements: None },
             ..Self::default()
         };
         layer.anchored(&std::env::current_dir().unwrap_or_default())
@@ -126,20 +138,23 @@ impl Settings {
             |field: fn(&Layer) -> &Option<String>| layers.iter().find_map(|layer| field(layer).clone());
 
         let namespace = text(|layer| &layer.namespace).unwrap_or_else(|| "default".into());
-        if !(1..=64).contains(&namespace.len())
-            || !namespace.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c))
-        {
+        wf_proto::check_name("the namespace", &namespace).map_err(Error::Usage)?;
+        if layers[2].python.requirements.is_some() {
             return Err(Error::Usage(format!(
-                "the namespace `{namespace}` must be up to 64 letters, digits, `-` and `_`"
+                "`[python] requirements` belongs in a project's {SETTINGS_FILE}, not in the user's"
             )));
         }
+        let accepts_volatile_redis =
+            layers.iter().find_map(|layer| layer.accept_volatile_redis).unwrap_or(false);
         let half = |set, missing| {
             Error::Usage(format!(
                 "{set} is set but {missing} is not; set both for a cluster, or neither to run here"
             ))
         };
         let services = match (text(|layer| &layer.amqp_url), text(|layer| &layer.redis_url)) {
-            (Some(amqp_url), Some(redis_url)) => Some(Services { amqp_url, redis_url, namespace }),
+            (Some(amqp_url), Some(redis_url)) => {
+                Some(Services { amqp_url, redis_url, namespace, accepts_volatile_redis })
+            }
             (None, None) => None,
             (Some(_), None) => return Err(half("WF_AMQP_URL", "WF_REDIS_URL")),
             (None, Some(_)) => return Err(half("WF_REDIS_URL", "WF_AMQP_URL")),
@@ -165,8 +180,9 @@ impl Settings {
             slots,
             models,
             cache_dir: user_folder("XDG_CACHE_HOME", ".cache")
-                .unwrap_or_else(|| std::env::temp_dir().join("wf"))
-                .join("workers"),
+                .unwrap_or_else(|| std::env::temp_dir().join("wf")),
+            requirements: layers[1].python.requirements.clone(),
+            blob_url: text(|layer| &layer.blob_url),
         })
     }
 }

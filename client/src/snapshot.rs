@@ -5,13 +5,13 @@ use std::{
     fs::File,
     io::Read,
     os::unix::fs::PermissionsExt,
-    path::{Component, Path, PathBuf},
+    path::{Path, PathBuf},
 };
 
-use wf_backend::{Backend, Txn};
-use wf_proto::{Blob, Hash, Object, Snapshot, SnapshotEntry, Value, codec, limits};
+use wf_backend::Backend;
+use wf_proto::{Blob, CHUNK_BYTES, Object, Snapshot, SnapshotEntry, Value, codec, limits};
 use wf_workflow::{
-    Plan, Template, matching_files,
+    Plan, Template, matching_files, normalize,
     plan::{ROOT, Source},
 };
 
@@ -19,9 +19,6 @@ use crate::{
     Error, Result,
     project::{SETTINGS_FILE, STATE_DIR},
 };
-
-/// A large file is stored in pieces of this size, and about this much is uploaded at once.
-const CHUNK_BYTES: usize = 4 << 20;
 
 /// Uploads what the store lacks of the project, and returns the snapshot as a blob yet to be stored.
 pub async fn take(backend: &Backend, root: &Path, plan: &Plan, rows: &[Object]) -> Result<Blob> {
@@ -36,6 +33,15 @@ pub async fn take(backend: &Backend, root: &Path, plan: &Plan, rows: &[Object]) 
             )));
         }
         entries.extend(folders(&graph.folder));
+    }
+    if let Some(requirements) = &plan.requirements {
+        entries.extend(
+            requirements
+                .parent()
+                .into_iter()
+                .flat_map(folders)
+                .chain([(requirements.clone(), unread_file())]),
+        );
     }
     entries.extend(named_by_inputs(root, plan, rows)?);
     let files = entries.iter().filter(|(_, entry)| matches!(entry, SnapshotEntry::File { .. }));
@@ -72,24 +78,13 @@ pub async fn take(backend: &Backend, root: &Path, plan: &Plan, rows: &[Object]) 
                 pending.push(blob);
             }
             if pending_bytes >= CHUNK_BYTES {
-                upload(backend, std::mem::take(&mut pending)).await?;
+                backend.upload(std::mem::take(&mut pending)).await?;
                 pending_bytes = 0;
             }
         }
     }
-    upload(backend, pending).await?;
+    backend.upload(pending).await?;
     Ok(Blob::new(codec::encode(&Snapshot(entries.into_iter().collect()))))
-}
-
-async fn upload(backend: &Backend, blobs: Vec<Blob>) -> Result<()> {
-    let hashes: Vec<Hash> = blobs.iter().map(|blob| blob.hash.clone()).collect();
-    let stored = backend.store.has_blobs(hashes).await?;
-    let mut txn = Txn::default();
-    txn.add_blobs(blobs.into_iter().zip(stored).filter_map(|(blob, stored)| (!stored).then_some(blob)));
-    if !txn.writes.is_empty() {
-        backend.store.commit(txn).await?;
-    }
-    Ok(())
 }
 
 fn holds_secrets(path: &Path) -> bool {
@@ -200,17 +195,4 @@ fn as_glob(path: &Template) -> Option<String> {
     parts.try_fold(start.to_owned(), |glob, part| {
         Some(format!("{}*{}", glob.trim_end_matches('*'), part.split_once("}}")?.1))
     })
-}
-
-/// Without `.` and `..`. `None` if it leads out of where it starts.
-fn normalize(path: &Path) -> Option<PathBuf> {
-    let mut normal = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::Normal(name) => normal.push(name),
-            Component::ParentDir => normal.pop().then_some(())?,
-            _ => {}
-        }
-    }
-    Some(normal)
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use wf_backend::Claim;
+use wf_backend::{Claim, members::Roster};
 use wf_proto::{Mask, NodeId, Packed, RunStatus, TaskRecord, TaskStatus, Usage, Value};
 use wf_workflow::{
     Plan,
@@ -31,6 +31,8 @@ struct Walk<'a> {
     plan: &'a Plan,
     run: &'a Run,
     mask: &'a Mask,
+    /// None when embedded.
+    roster: Option<Roster>,
     records: BTreeMap<String, TaskRecord>,
     claims: BTreeMap<String, Option<Claim>>,
     tasks: Vec<TaskView>,
@@ -97,7 +99,16 @@ impl Walk<'_> {
             // Its result is in the inbox.
             (TaskStatus::Ready, _, Some(None)) => record.status = TaskStatus::Running,
             (TaskStatus::Pending | TaskStatus::Ready, ..) if !self.run.state.status.has_ended() => {
-                explain(TaskStatus::Ready, "it waits for a free slot".into());
+                let lack = self
+                    .roster
+                    .as_ref()
+                    .and_then(|roster| crate::hindrance(roster, [&self.plan.nodes[node].pool]));
+                let usual = if !self.run.state.checked {
+                    "it waits for the run's keys and imports to be checked"
+                } else {
+                    "it waits for a free slot"
+                };
+                explain(TaskStatus::Ready, lack.unwrap_or_else(|| usual.into()));
             }
             _ => {}
         }
@@ -125,7 +136,10 @@ impl Client {
         let plan = self.plans.get(&run.spec.plan).await?;
         let (records, claims) = (self.backend.tasks(&run.id).await?, self.backend.deliveries(&run.id).await?);
         let mask = self.backend.mask(&run.id).await?;
-        let mut walk = Walk { plan: &plan, run: &run, mask: &mask, records, claims, tasks: Vec::new() };
+        let roster =
+            if self.backend.is_embedded() { None } else { Some(Roster::read(&self.backend.store).await?) };
+        let mut walk =
+            Walk { plan: &plan, run: &run, mask: &mask, roster, records, claims, tasks: Vec::new() };
         walk.inside("", ROOT);
         let tasks = walk.tasks;
         Ok(RunView { run, plan, mask, tasks })

@@ -19,6 +19,8 @@ pub struct Submission {
     pub warnings: Diagnostics,
     pub root: PathBuf,
     pub settings: Settings,
+    /// The run works on the project itself, and not on a snapshot.
+    pub is_in_place: bool,
     pub(crate) file: PathBuf,
     pub(crate) model: Option<String>,
     pub(crate) began: Timestamp,
@@ -60,6 +62,19 @@ impl Submission {
         let file = file
             .ok_or_else(|| Error::Usage(format!("a name in {} is not UTF-8; rename it", root.display())))?;
         let rows = bind(&mut loaded)?;
+        if let Some(requirements) = &settings.requirements {
+            let inside = wf_workflow::normalize(requirements)
+                .filter(|inside| requirements.is_relative() && root.join(inside).is_file());
+            let missing = || {
+                Error::Usage(format!(
+                    "`[python] requirements` names {}, which is no file inside {}",
+                    requirements.display(),
+                    root.display()
+                ))
+            };
+            loaded.plan.requirements = Some(inside.ok_or_else(missing)?);
+        }
+        let is_in_place = settings.services.is_none() && !overrides.is_isolated;
         // All rows share one plan.
         loaded.plan.take_fingerprints(&root, rows.first().filter(|_| !is_batch).unwrap_or(&Object::new()));
         Ok(Self {
@@ -68,6 +83,7 @@ impl Submission {
             warnings: loaded.warnings,
             root,
             settings,
+            is_in_place,
             file,
             model: overrides.model.clone(),
             began,
@@ -92,8 +108,11 @@ impl Client {
         overrides: &Overrides,
     ) -> Result<Submission> {
         let earlier = self.plans.get(&spec.plan).await?;
-        let overrides =
-            Overrides { model: overrides.model.clone().or(spec.model.clone()), ..overrides.clone() };
+        let overrides = Overrides {
+            model: overrides.model.clone().or(spec.model.clone()),
+            is_isolated: !spec.project.is_in_place(),
+            ..overrides.clone()
+        };
         let here = std::env::current_dir().unwrap_or_default();
         Submission::bound_by(
             spec.file.strip_prefix(here).unwrap_or(&spec.file),

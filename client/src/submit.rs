@@ -28,7 +28,7 @@ impl Client {
             .iter()
             .filter_map(|name| Some((name.clone(), environment::storable(name)?.into())))
             .collect();
-        let project = if self.backend.is_embedded() {
+        let project = if submission.is_in_place {
             Project::Folder(root.clone())
         } else {
             let snapshot = snapshot::take(&self.backend, root, plan, rows).await?;

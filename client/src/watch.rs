@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use wf_backend::{Cursor, layout, members::Roster};
-use wf_proto::{LogChunk, Role, RunId, RunStatus, codec};
+use wf_backend::{Cursor, layout};
+use wf_proto::{LogChunk, RunId, RunStatus, codec};
 
 use crate::{Client, Error, Result, Run};
 
@@ -96,19 +96,5 @@ impl Client {
         let paths =
             claimed.into_iter().map(|(_, token)| wf_proto::Token::from(token.as_str()).path().to_owned());
         Ok(paths.filter(|path| !path.is_empty()).collect())
-    }
-
-    /// What a cluster lacks to run anything: "scheduler" or "worker".
-    pub async fn missing_role(&self) -> Result<Option<&'static str>> {
-        if self.backend.is_embedded() {
-            return Ok(None);
-        }
-        let roster = Roster::read(&self.backend.store).await?;
-        let schedulers = roster.members.values().filter(|member| member.role == Role::Scheduler).count();
-        Ok(if schedulers == 0 {
-            Some("scheduler")
-        } else {
-            (schedulers == roster.members.len()).then_some("worker")
-        })
     }
 }

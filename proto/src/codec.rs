@@ -11,6 +11,8 @@ pub enum DecodeError {
     Version(u8),
     #[error("it is damaged ({0})")]
     Damaged(String),
+    #[error("it is in a bucket; set WF_BLOB_URL here as on the other processes")]
+    Elsewhere,
 }
 
 pub fn encode<T: Serialize + ?Sized>(value: &T) -> Bytes {

@@ -87,6 +87,12 @@ impl From<&str> for Token {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Hash(Arc<str>);
 
+impl From<&str> for Hash {
+    fn from(hex: &str) -> Self {
+        Self(hex.into())
+    }
+}
+
 impl Hash {
     pub fn of(content: &[u8]) -> Self {
         Self(hex::encode(Sha256::digest(content)).into())

@@ -6,8 +6,10 @@ pub mod codec;
 pub mod environment;
 mod error;
 mod ids;
+mod lane;
 pub mod limits;
 mod mask;
+pub mod measure;
 mod message;
 mod model;
 mod packed;
@@ -19,15 +21,16 @@ mod value;
 
 pub use error::{ErrorCode, TaskError};
 pub use ids::{Hash, NodeId, RunId, Token};
+pub use lane::{Lane, Pool, SlotKind, Slots, check_name};
 pub use mask::{Mask, shorten};
 pub use message::{
-    Command, Delivery, Inbound, LogChunk, Member, Outcome, Phase, Report, Resume, Role, SlotKind, Slots,
+    Command, Delivery, Inbound, LogChunk, Member, Outcome, OutputFile, Phase, Report, Resume, Role,
 };
 pub use model::{Model, Provider};
 pub use packed::{Blob, Packed, Packer};
 pub use record::{
-    Batch, Fingerprint, MapProgress, Opened, PAGE_ITEMS, Progress, Project, RunSpec, RunState, Snapshot,
-    SnapshotEntry, TaskRecord, Usage,
+    Batch, CHUNK_BYTES, Fingerprint, MapProgress, Opened, PAGE_ITEMS, Progress, Project, RunSpec, RunState,
+    SealedPage, Snapshot, SnapshotEntry, TaskRecord, Usage,
 };
 pub use status::{RunStatus, TaskStatus};
 pub use time::{Timestamp, format_duration};

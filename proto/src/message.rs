@@ -1,62 +1,14 @@
 //! What clients, schedulers and workers tell each other.
 
-use std::{
-    ops::{Index, IndexMut},
-    sync::Arc,
-};
+use std::{path::PathBuf, sync::Arc};
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Hash, NodeId, Opened, Packed, Project, RunId, RunSpec, TaskError, Timestamp, Token, Usage, is_default,
+    Hash, NodeId, Opened, Packed, Pool, Project, RunId, RunSpec, Slots, TaskError, Timestamp, Token, Usage,
+    is_default,
 };
-
-/// A worker has a number of slots of each kind, and there is a queue for each.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum SlotKind {
-    Shell,
-    Function,
-    /// Model calls, and whatever else only waits or evaluates.
-    Prompt,
-}
-
-impl SlotKind {
-    pub const ALL: [Self; 3] = [Self::Shell, Self::Function, Self::Prompt];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Shell => "shell",
-            Self::Function => "function",
-            Self::Prompt => "prompt",
-        }
-    }
-}
-
-/// One `T` for each slot kind.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
-pub struct Slots<T = usize>(pub [T; 3]);
-
-impl<T> Slots<T> {
-    pub fn from_fn(make: impl FnMut(SlotKind) -> T) -> Self {
-        Self(SlotKind::ALL.map(make))
-    }
-}
-
-impl<T> Index<SlotKind> for Slots<T> {
-    type Output = T;
-
-    fn index(&self, kind: SlotKind) -> &T {
-        &self.0[kind as usize]
-    }
-}
-
-impl<T> IndexMut<SlotKind> for Slots<T> {
-    fn index_mut(&mut self, kind: SlotKind) -> &mut T {
-        &mut self.0[kind as usize]
-    }
-}
 
 /// The part of a task that is to be done.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -90,6 +42,7 @@ pub struct Delivery {
     pub attempt: u32,
     /// The idempotency key is made of this and the task's path.
     pub key_seed: u64,
+    pub offered_at: Timestamp,
     /// The values that the phase reads, and no others.
     pub scope: Packed,
     /// What the previous attempt left for this one.
@@ -203,15 +156,34 @@ pub struct LogChunk {
     pub bytes: Bytes,
 }
 
+/// A file that a task has declared as an output, for the workers and the client that do not share its disk.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct OutputFile {
+    /// From the project's root.
+    pub path: PathBuf,
+    pub chunks: Vec<Hash>,
+    pub checksum: Hash,
+    pub mode: u32,
+    /// Whether it may replace a file that the run has not written.
+    pub overwrites: bool,
+    pub written_at: Timestamp,
+}
+
 /// A process's registration in a cluster.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Member {
     pub role: Role,
+    pub host: String,
+    pub pid: u32,
+    pub version: String,
+    pub started_at: Timestamp,
+    /// It is finishing its tasks, and takes no more.
+    pub is_draining: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
     Scheduler,
-    Worker { slots: Slots },
+    Worker { slots: Slots, pools: Vec<Pool> },
 }

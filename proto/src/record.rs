@@ -4,10 +4,15 @@ use std::{ops::AddAssign, path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Hash, Packed, RunStatus, TaskError, TaskStatus, Timestamp, Token, is_default, trace::RunTrace};
+use crate::{
+    Hash, Packed, Pool, RunStatus, TaskError, TaskStatus, Timestamp, Token, is_default, trace::RunTrace,
+};
 
 /// The items and the values of a map are stored in pages of this many.
 pub const PAGE_ITEMS: usize = 1024;
+
+/// A large file is stored in pieces of this size.
+pub const CHUNK_BYTES: usize = 4 << 20;
 
 /// What was submitted.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -44,6 +49,12 @@ pub enum Project {
     Folder(PathBuf),
     /// A blob that holds a [`Snapshot`].
     Snapshot(Hash),
+}
+
+impl Project {
+    pub fn is_in_place(&self) -> bool {
+        matches!(self, Self::Folder(_))
+    }
 }
 
 /// A project's files, by their paths from its root.
@@ -87,6 +98,9 @@ pub struct Progress {
     pub not_run: usize,
     /// The tasks known so far that have not ended. It grows when a map opens.
     pub remaining: usize,
+    /// The pools that it has deliveries for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pools: Vec<Pool>,
     /// A few of the maps that are under way.
     #[serde(skip_serializing_if = "is_default")]
     pub maps: Vec<MapProgress>,
@@ -141,7 +155,7 @@ pub struct TaskRecord {
     pub wake_at: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
     pub started_at: Option<Timestamp>,
-    /// When the task could first have started. Kept only for its span.
+    /// When the task could first have started. Kept only for its span, which a takeover may have to send again.
     #[serde(skip_serializing_if = "is_default")]
     pub span_start: Option<Timestamp>,
     #[serde(skip_serializing_if = "is_default")]
@@ -216,6 +230,13 @@ pub struct Opened {
     pub accumulator: Option<Packed>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub label: Option<String>,
+}
+
+/// A page of a large map in which every item has ended. With it, a takeover need not hold those items' records.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct SealedPage {
+    pub values: Packed,
+    pub succeeded: usize,
 }
 
 /// Digests of a task's definition, of the files that it names if they were there at submit, and of its declared outputs.

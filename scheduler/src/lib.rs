@@ -13,7 +13,7 @@ use std::sync::Arc;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use wf_backend::{Backend, Decoded, Queue, Result, members::Roster};
-use wf_proto::{RunId, trace::Tracer};
+use wf_proto::{RunId, measure::Meter, trace::Tracer};
 use wf_workflow::Plan;
 
 use crate::driver::Driver;
@@ -24,6 +24,7 @@ pub struct Scheduler {
     pub queue: Arc<dyn Queue>,
     pub plans: Arc<Decoded<Plan>>,
     pub tracer: Tracer,
+    pub meter: Meter,
 }
 
 impl Scheduler {

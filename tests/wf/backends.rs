@@ -213,15 +213,16 @@ async fn publish(queue: &Arc<dyn Queue>, count: u64) -> Vec<Message> {
         body: codec::encode(&serial),
     };
     let messages: Vec<Message> = (0..count).map(message).collect();
-    assert_eq!(queue.depth(SlotKind::Shell).await.unwrap(), 0);
-    queue.publish(SlotKind::Shell, messages.clone()).await.unwrap();
+    assert_eq!(queue.depth(&SlotKind::Shell.into()).await.unwrap(), 0);
+    queue.publish(&SlotKind::Shell.into(), messages.clone()).await.unwrap();
     messages
 }
 
 async fn messages_arrive_in_order_with_their_headers(_: Backend, queue: Arc<dyn Queue>) {
     let sent = publish(&queue, 300).await;
-    assert_eq!(queue.depth(SlotKind::Prompt).await.unwrap(), 0);
-    let (mut subscription, mut received) = (queue.subscribe(SlotKind::Shell, 16).await.unwrap(), Vec::new());
+    assert_eq!(queue.depth(&SlotKind::Prompt.into()).await.unwrap(), 0);
+    let (mut subscription, mut received) =
+        (queue.subscribe(&SlotKind::Shell.into(), 16).await.unwrap(), Vec::new());
     while received.len() < sent.len() {
         let some = subscription.receive(7).await.unwrap();
         assert!((1..=7).contains(&some.len()));
@@ -233,11 +234,14 @@ async fn messages_arrive_in_order_with_their_headers(_: Backend, queue: Arc<dyn 
 
 async fn what_is_not_acknowledged_is_handed_back(_: Backend, queue: Arc<dyn Queue>) {
     let sent = publish(&queue, 3).await;
-    let mut first = queue.subscribe(SlotKind::Shell, 3).await.unwrap();
+    let mut first = queue.subscribe(&SlotKind::Shell.into(), 3).await.unwrap();
     assert_eq!(first.receive(1).await.unwrap(), sent[..1]);
     first.acknowledge().await.unwrap();
     assert_eq!(first.receive(1).await.unwrap(), sent[1..2]);
     first.close().await;
-    while queue.depth(SlotKind::Shell).await.unwrap() < 2 {}
-    assert_eq!(queue.subscribe(SlotKind::Shell, 3).await.unwrap().receive(1).await.unwrap(), sent[1..2]);
+    while queue.depth(&SlotKind::Shell.into()).await.unwrap() < 2 {}
+    assert_eq!(
+        queue.subscribe(&SlotKind::Shell.into(), 3).await.unwrap().receive(1).await.unwrap(),
+        sent[1..2]
+    );
 }

@@ -91,7 +91,7 @@ async fn a_message_that_the_broker_lost_is_published_again() {
     start_run(&sandbox);
     let broker =
         Rabbit::connect(&services::get().amqp_url, sandbox.namespace.as_ref().unwrap()).await.unwrap();
-    let mut thief = broker.subscribe(SlotKind::Shell, 1).await.unwrap();
+    let mut thief = broker.subscribe(&SlotKind::Shell.into(), 1).await.unwrap();
     thief.receive(1).await.unwrap();
     thief.acknowledge().await.unwrap();
     thief.close().await;
@@ -109,12 +109,12 @@ async fn an_unreadable_message_fails_only_its_own_task() {
         .exits(0);
     let broker =
         Rabbit::connect(&services::get().amqp_url, sandbox.namespace.as_ref().unwrap()).await.unwrap();
-    let mut thief = broker.subscribe(SlotKind::Shell, 1).await.unwrap();
+    let mut thief = broker.subscribe(&SlotKind::Shell.into(), 1).await.unwrap();
     let mut messages = thief.receive(1).await.unwrap();
     thief.acknowledge().await.unwrap();
     thief.close().await;
     messages[0].body = b"\x01garbage".as_slice().into();
-    broker.publish(SlotKind::Shell, messages).await.unwrap();
+    broker.publish(&SlotKind::Shell.into(), messages).await.unwrap();
     let _worker = sandbox.start_node(&["worker"]);
     sandbox.wf(&["wait", "last"]).exits(1).says("cannot read this task's message");
     assert_eq!(sandbox.noted(), "whole");

@@ -1,12 +1,12 @@
 //! What an executor is given.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use tokio_util::sync::CancellationToken;
-use wf_proto::{ErrorCode, TaskError, trace::SpanRef};
-use wf_workflow::{Context, Site};
+use wf_proto::{ErrorCode, Packed, Packer, TaskError, Value, trace::SpanRef};
+use wf_workflow::{Context, Site, plan::Node};
 
-use crate::log::TaskLog;
+use crate::{log::TaskLog, output_files::OutputFiles, python::Environment};
 
 pub struct Attempt<'a> {
     pub context: Context,
@@ -16,6 +16,9 @@ pub struct Attempt<'a> {
     /// The delivery was revoked, or the worker is being stopped.
     pub stop: &'a CancellationToken,
     pub span: Option<SpanRef>,
+    pub files: OutputFiles,
+    /// Set if the project has Python requirements.
+    pub environment: Option<Arc<Environment>>,
 }
 
 /// What a stopped attempt ends with. It is never reported.
@@ -24,6 +27,12 @@ pub fn stopped() -> TaskError {
 }
 
 impl Attempt<'_> {
+    pub fn outputs(&self, node: &Node, result: &Value, packer: &mut Packer) -> Result<Packed, TaskError> {
+        node.deliver_outputs(result, packer, &mut |output, content, packer| {
+            self.files.deliver(output, content, packer)
+        })
+    }
+
     /// Returns when the attempt must end early, with the reason. The time counts from the first poll.
     pub async fn cut_short(&self) -> TaskError {
         let expiry = async {

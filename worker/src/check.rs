@@ -5,7 +5,7 @@ use std::{
     path::Path,
 };
 
-use wf_proto::{ErrorCode, NodeId, TaskError};
+use wf_proto::{ErrorCode, NodeId, Pool, TaskError};
 use wf_workflow::{
     Plan,
     plan::{Node, OnError, Prompt, Step},
@@ -16,33 +16,36 @@ use crate::Executors;
 const MOST_SHOWN: usize = 20;
 
 impl Executors {
-    /// Looks at every task but the `finished` ones and those inside them. `code` and `work` are the project's root.
+    /// Looks at every task of `pool`, or of any, but the `finished` ones and those inside them.
+    /// `code` and `work` are the project's root.
     pub async fn check(
         &self,
         plan: &Plan,
+        pool: Option<&Pool>,
         finished: &[NodeId],
         code: &Path,
         work: &Path,
     ) -> Result<(), TaskError> {
         let finished: std::collections::HashSet<&NodeId> = finished.iter().collect();
+        let environment = self.environments.get(code, plan.requirements.as_deref()).await?;
         let mut signatures = HashMap::new();
         // A cause that many tasks share is told once, at the first of them.
         let mut problems: indexmap::IndexMap<String, &Node> = indexmap::IndexMap::new();
-        for (id, node) in plan
-            .nodes
-            .iter()
-            .enumerate()
-            .filter(|(id, _)| !plan.lineage(*id).any(|outer| finished.contains(&outer)))
-        {
+        for (id, node) in plan.nodes.iter().enumerate().filter(|(id, node)| {
+            pool.is_none_or(|pool| node.pool == *pool)
+                && !plan.lineage(*id).any(|outer| finished.contains(&outer))
+        }) {
             let checked = match node.step() {
                 Some(Step::Prompt(prompt)) => self.check_prompt(plan, prompt, &node.on_error),
                 Some(Step::Function(function)) => {
                     let key = (plan.folder(id), &function.module, &function.name);
                     let signature = match signatures.entry(key) {
                         Entry::Occupied(known) => known.into_mut(),
-                        Entry::Vacant(new) => {
-                            new.insert(self.python.signature(function, code, key.0, &work.join(key.0)).await)
-                        }
+                        Entry::Vacant(new) => new.insert(
+                            self.python
+                                .signature(function, environment.as_deref(), code, key.0, &work.join(key.0))
+                                .await,
+                        ),
                     };
                     let given = node
                         .inputs

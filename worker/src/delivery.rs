@@ -4,9 +4,9 @@ use std::{convert::Infallible, panic::AssertUnwindSafe, path::PathBuf, time::Dur
 
 use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
-use wf_backend::{Claim, Message, Result, Txn, layout, persist};
+use wf_backend::{Announcement, Claim, Message, Result, Txn, layout, persist};
 use wf_proto::{
-    Delivery, ErrorCode, LogChunk, Outcome, Packer, Phase, Report, TaskError, Usage, Value,
+    Delivery, ErrorCode, LogChunk, Outcome, OutputFile, Packer, Phase, Report, TaskError, Usage, Value,
     codec::DecodeError,
     environment,
     trace::{Span, SpanKind, SpanRef},
@@ -19,8 +19,10 @@ use wf_workflow::{
 use crate::{
     attempt::{self, Attempt},
     log::TaskLog,
+    output_files::OutputFiles,
     prompt::Conversation,
     session::Session,
+    workspace::Place,
 };
 
 /// Output waits this long for more, or for the task's end, before it is stored.
@@ -39,6 +41,9 @@ struct Yield {
     packer: Packer,
     usage: Usage,
     label: Option<String>,
+    files: Vec<OutputFile>,
+    /// Nothing in the workflow is sensitive.
+    is_public: bool,
 }
 
 impl Session {
@@ -110,14 +115,22 @@ impl Session {
             label: left.label,
             usage: left.usage,
         };
+        let is_step = claimed.delivery.as_ref().is_ok_and(|delivery| delivery.phase == Phase::Execute);
+        let announced = (is_step
+            && !worker.backend.is_embedded()
+            && !matches!(report.outcome, Outcome::Suspended { .. }))
+        .then(|| report.outcome.clone());
         let mut txn = worker.backend.finishing(&message.run, claim, report);
+        left.files.iter().for_each(|file| txn.append(&layout::files(&message.run), file));
         txn.add_packed(&message.run, left.packer);
         add_output(&mut txn, output);
         // Refused means revoked, or already written by a try whose reply was lost. Either way it is over.
         let finishing = persist(|| store.commit(txn.clone()));
         tokio::select! {
             biased;
-            finished = finishing => finished.map(drop),
+            finished = finishing => finished.map(|is_accepted| {
+                announced.filter(|_| is_accepted).iter().for_each(|outcome| worker.queue.announce(&|| announcement(message, attempt, outcome, left.is_public)));
+            }),
             () = self.shutdown.kill.cancelled(), if !worker.backend.is_embedded() => Ok(()),
         }
     }
@@ -145,17 +158,17 @@ impl Session {
             let needs_files =
                 plan.nodes.get(delivery.node).is_some_and(|node| needs_files(node, &delivery.phase));
             let place = if needs_files {
-                Some(worker.workspaces.place(&message.run, &delivery.project).await?)
+                worker.workspaces.place(&message.run, &delivery.project, plan.has_files).await?
             } else {
-                None
+                Place::default()
             };
             Ok((plan, scope, checkpoint, place))
         });
         let (plan, scope, checkpoint, place) =
             stop.run_until_cancelled(loading).await.ok_or_else(attempt::stopped)??;
         let node = plan.nodes.get(delivery.node).ok_or_else(|| unreadable(&"its task is not in its plan"))?;
-        let (code, work) =
-            place.as_ref().map(|place| (place.code.clone(), place.work.clone())).unwrap_or_default();
+        let Place { code, work, .. } = &place;
+        left.is_public = !plan.has_sensitive;
         let folder: PathBuf = work.join(plan.folder(delivery.node));
         let site = Site {
             path: message.token.path(),
@@ -167,7 +180,13 @@ impl Session {
 
         let step = match (&delivery.phase, node.step()) {
             (Phase::Check { finished }, _) => {
-                let checking = worker.executors.check(&plan, finished, &code, &work);
+                let checking = worker.executors.check(
+                    &plan,
+                    plan.pool_to_check().filter(|_| !worker.backend.is_embedded()),
+                    finished,
+                    code,
+                    work,
+                );
                 return stop
                     .run_until_cancelled(checking)
                     .await
@@ -199,14 +218,40 @@ impl Session {
                 .await
                 .ok_or_else(attempt::stopped)??;
         }
-        let attempt = Attempt { context, site, log, timeout: node.timeout, stop, span };
         let executors = &worker.executors;
-        let result = match step {
+        let preparing = async {
+            let files = match node.outputs.iter().any(|output| output.file.is_some()) {
+                true => {
+                    Box::pin(OutputFiles::reserve(
+                        &worker.backend,
+                        &message.run,
+                        node,
+                        &context,
+                        &place,
+                        plan.folder(delivery.node),
+                    ))
+                    .await?
+                }
+                false => OutputFiles::default(),
+            };
+            let requirements =
+                plan.requirements.as_deref().filter(|_| matches!(step, Step::Shell(_) | Step::Function(_)));
+            Ok::<_, TaskError>((files, executors.environments.get(code, requirements).await?))
+        };
+        let (files, environment) =
+            stop.run_until_cancelled(preparing).await.ok_or_else(attempt::stopped)??;
+        let attempt = Attempt { context, site, log, timeout: node.timeout, stop, span, files, environment };
+        let mut complete = |result| {
+            attempt
+                .outputs(node, &executors.mask.value(result), &mut left.packer)
+                .map(|outputs| Outcome::Completed { outputs })
+        };
+        let outcome = match step {
             _ if stop.is_cancelled() => return Err(attempt::stopped()),
-            Step::Inputs => Value::Object(attempt.context.inputs().clone()),
-            Step::Shell(shell) => Box::pin(executors.run_shell(shell, &attempt)).await?,
+            Step::Inputs => complete(Value::Object(attempt.context.inputs().clone()))?,
+            Step::Shell(shell) => complete(Box::pin(executors.run_shell(shell, &attempt)).await?)?,
             Step::Function(function) => {
-                executors.python.call(function, &code, plan.folder(delivery.node), &attempt).await?
+                complete(executors.python.call(function, code, plan.folder(delivery.node), &attempt).await?)?
             }
             Step::Prompt(prompt) => {
                 let conversation = Conversation {
@@ -218,12 +263,14 @@ impl Session {
                     is_retry: delivery.is_retry,
                     checkpoint,
                 };
-                return Box::pin(conversation.ask(&mut left.packer, &mut left.usage)).await;
+                Box::pin(conversation.ask(&mut left.packer, &mut left.usage)).await?
             }
         };
-        Ok(Outcome::Completed {
-            outputs: node.pack_outputs(&executors.mask.value(result), &mut left.packer)?,
-        })
+        if let Outcome::Completed { .. } = outcome {
+            left.files = attempt.files.take(worker.backend.store.now());
+            place.note_written(&left.files).await;
+        }
+        Ok(outcome)
     }
 
     fn span(&self, id: SpanRef, claimed: &Claimed, outcome: &Outcome, was_stopped: bool) -> Span {
@@ -261,4 +308,24 @@ fn needs_files(node: &Node, phase: &Phase) -> bool {
     matches!(phase, Phase::Check { .. })
         || matches!(node.step(), Some(Step::Shell(_) | Step::Function(_)))
         || node.inputs.iter().any(|input| matches!(input.source, Source::File(_)))
+        || node.outputs.iter().any(|output| output.file.is_some())
+}
+
+/// Large values stay in the store, and sensitive ones out of the broker.
+fn announcement(message: &Message, attempt: u32, outcome: &Outcome, is_public: bool) -> Announcement {
+    let (status, key, value) = match outcome {
+        Outcome::Completed { outputs } => {
+            ("completed", "outputs", outputs.unpack(&mut std::iter::empty()).ok().filter(|_| is_public))
+        }
+        Outcome::Failed { error, .. } if is_public => ("failed", "error", Some(error.to_value())),
+        _ => ("failed", "error", None),
+    };
+    let fields = [
+        ("run_id", message.run.as_str().into()),
+        ("task", message.token.path().into()),
+        ("attempt", attempt.into()),
+        ("status", status.into()),
+        (key, value.into()),
+    ];
+    Announcement { topic: format!("{status}.{}", message.run), json: Value::object(fields).to_json() }
 }

@@ -5,7 +5,7 @@ use std::{any::Any, sync::Arc, time::Duration};
 
 use tokio::{sync::Semaphore, time::timeout};
 use wf_backend::{Claim, Message, Queue, Result, Subscription, persist};
-use wf_proto::{Delivery, SlotKind, codec, codec::DecodeError};
+use wf_proto::{Delivery, Lane, codec, codec::DecodeError, measure::Measure};
 
 use crate::{delivery::Claimed, session::Session};
 
@@ -18,7 +18,7 @@ type Received = (Message, Result<Delivery, DecodeError>);
 /// A subscription that comes and goes with the free slots, and outlasts the broker's restarts.
 struct Feed<'a> {
     queue: &'a dyn Queue,
-    kind: SlotKind,
+    lane: &'a Lane,
     prefetch: usize,
     subscription: Option<Box<dyn Subscription>>,
     /// Acknowledgements are saved up. If one is lost, its message comes again and loses its claim.
@@ -39,9 +39,9 @@ impl Feed<'_> {
         loop {
             let open = match &mut self.subscription {
                 Some(open) => open,
-                closed => closed.insert(persist(|| self.queue.subscribe(self.kind, self.prefetch)).await?),
+                closed => closed.insert(persist(|| self.queue.subscribe(self.lane, self.prefetch)).await?),
             };
-            let receiving = open.receive(slots.available_permits());
+            let receiving = open.receive(slots.available_permits().max(1));
             let received = if self.unacknowledged > 0 {
                 timeout(HAND_BACK_AFTER, receiving).await
             } else {
@@ -79,11 +79,11 @@ impl Feed<'_> {
 }
 
 impl Session {
-    pub(crate) async fn take_in(self: &Arc<Self>, kind: SlotKind) -> Result<()> {
-        let slots = Arc::new(Semaphore::new(self.worker.slots[kind]));
-        let prefetch = (2 * self.worker.slots[kind]).min(MOST_PREFETCHED);
+    /// The pools of a worker share its `slots`.
+    pub(crate) async fn take_in(self: &Arc<Self>, lane: &Lane, slots: Arc<Semaphore>) -> Result<()> {
+        let prefetch = (2 * self.worker.slots[lane.kind]).min(MOST_PREFETCHED);
         let mut feed =
-            Feed { queue: &*self.worker.queue, kind, prefetch, subscription: None, unacknowledged: 0 };
+            Feed { queue: &*self.worker.queue, lane, prefetch, subscription: None, unacknowledged: 0 };
         let drain = &self.shutdown.drain;
         while let Some(messages) = drain.run_until_cancelled(feed.next(&slots)).await {
             let received = messages?.into_iter().map(|message| {
@@ -93,11 +93,11 @@ impl Session {
             let (alone, together): (Vec<Received>, _) =
                 received.partition(|(_, delivery)| delivery.as_ref().is_ok_and(|delivery| delivery.alone));
             if let Some(company) = drain.run_until_cancelled(self.company.clone().read_owned()).await {
-                self.claim_and_start(together, &slots, Arc::new(company)).await?;
+                self.claim_and_start(lane, together, &slots, Arc::new(company)).await?;
             }
             for suspect in alone {
                 if let Some(solitude) = drain.run_until_cancelled(self.company.clone().write_owned()).await {
-                    self.claim_and_start(vec![suspect], &slots, Arc::new(solitude)).await?;
+                    self.claim_and_start(lane, vec![suspect], &slots, Arc::new(solitude)).await?;
                 }
             }
         }
@@ -108,6 +108,7 @@ impl Session {
     /// `company` is the hold on [`Session::company`], which lasts until the last of these tasks ends.
     async fn claim_and_start(
         self: &Arc<Self>,
+        lane: &Lane,
         received: Vec<Received>,
         slots: &Arc<Semaphore>,
         company: Arc<dyn Any + Send + Sync>,
@@ -136,11 +137,17 @@ impl Session {
             if won {
                 let (slot, session, company) =
                     (slots.clone().acquire_owned().await, self.clone(), company.clone());
+                let (waited, lane) = (
+                    delivery.as_ref().map(|delivery| at.since(delivery.offered_at)).unwrap_or_default(),
+                    lane.clone(),
+                );
+                self.worker.meter.record(Measure::Claimed(lane.clone(), waited));
                 self.running.spawn(async move {
                     let nonce = claim.nonce;
                     session
                         .or_fail(session.see_through(Claimed { message, delivery, claim, stop }, slot).await);
                     session.let_go(nonce);
+                    session.worker.meter.record(Measure::Released(lane));
                     drop(company);
                 });
             } else {

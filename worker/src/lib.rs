@@ -9,6 +9,7 @@ mod check;
 mod delivery;
 mod intake;
 mod log;
+mod output_files;
 mod process;
 mod prompt;
 mod python;
@@ -21,10 +22,14 @@ use std::{path::PathBuf, sync::Arc};
 
 use wf_backend::{Backend, Decoded, Queue};
 use wf_connectors::model::Models;
-use wf_proto::{Mask, Slots, environment, trace::Tracer};
+use wf_proto::{Mask, Pool, Slots, environment, measure::Meter, trace::Tracer};
 use wf_workflow::Plan;
 
-use self::{process::Guardian, python::Python, workspace::Workspaces};
+use self::{
+    process::Guardian,
+    python::{Environments, Python},
+    workspace::Workspaces,
+};
 pub use self::{
     process::{GUARDIAN_COMMAND, guard_trees},
     session::Shutdown,
@@ -33,7 +38,8 @@ pub use self::{
 pub struct Settings {
     pub slots: Slots,
     pub python: PathBuf,
-    /// Where snapshots are laid out.
+    pub pools: Vec<Pool>,
+    /// For snapshots and Python environments.
     pub cache: PathBuf,
 }
 
@@ -41,6 +47,7 @@ pub struct Settings {
 pub struct Executors {
     guardian: Arc<Guardian>,
     python: Python,
+    environments: Environments,
     models: Models,
     mask: Arc<Mask>,
 }
@@ -50,7 +57,9 @@ pub struct Worker {
     queue: Arc<dyn Queue>,
     plans: Arc<Decoded<Plan>>,
     tracer: Tracer,
+    meter: Meter,
     slots: Slots,
+    pools: Vec<Pool>,
     executors: Arc<Executors>,
     workspaces: Workspaces,
 }
@@ -59,7 +68,15 @@ impl Executors {
     pub fn new(settings: &Settings) -> Arc<Self> {
         let (guardian, models) = (Arc::new(Guardian::default()), Models::new(environment::variable));
         let python = Python::new(settings.python.clone(), guardian.clone());
-        Arc::new(Self { mask: Arc::new(Mask::of_keys(models.keys())), guardian, python, models })
+        let environments =
+            Environments::new(settings.python.clone(), settings.cache.join("python"), guardian.clone());
+        Arc::new(Self {
+            mask: Arc::new(Mask::of_keys(models.keys())),
+            guardian,
+            python,
+            environments,
+            models,
+        })
     }
 
     /// Lets the Python processes exit in order, so that their files are flushed.
@@ -74,10 +91,21 @@ impl Worker {
         queue: Arc<dyn Queue>,
         plans: Arc<Decoded<Plan>>,
         tracer: Tracer,
+        meter: Meter,
         executors: Arc<Executors>,
         settings: &Settings,
     ) -> Arc<Self> {
-        let workspaces = Workspaces::new(backend.clone(), settings.cache.clone());
-        Arc::new(Self { backend, queue, plans, tracer, slots: settings.slots, executors, workspaces })
+        let workspaces = Workspaces::new(backend.clone(), settings.cache.join("workers"));
+        Arc::new(Self {
+            backend,
+            queue,
+            plans,
+            tracer,
+            meter,
+            slots: settings.slots,
+            pools: settings.pools.clone(),
+            executors,
+            workspaces,
+        })
     }
 }

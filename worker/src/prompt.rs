@@ -79,7 +79,7 @@ impl Conversation<'_> {
         let result = self.parse(&text, schema);
         // With a reply of the promised shape, an expression that breaks is not the model's doing.
         let has_promised_shape = result.is_ok() && (schema.is_some() || self.prompt.parser != Parser::Json);
-        let (error, note) = match result.and_then(|result| self.node.pack_outputs(&result, packer)) {
+        let (error, note) = match result.and_then(|result| self.attempt.outputs(self.node, &result, packer)) {
             Ok(outputs) => return Ok(Outcome::Completed { outputs }),
             Err(error) if has_promised_shape && error.code != ErrorCode::Validation => {
                 (error, ("question", question(request)))

@@ -6,13 +6,17 @@ use std::{
     time::Duration,
 };
 
-use tokio::sync::RwLock;
+use tokio::sync::{RwLock, Semaphore};
 use tokio_util::{
     sync::CancellationToken,
     task::{AbortOnDropHandle, TaskTracker},
 };
-use wf_backend::{Cursor, Error, Result, Txn, layout, members::Registration, persist};
-use wf_proto::{Role, SlotKind, Token, codec};
+use wf_backend::{
+    Cursor, Error, Result, Txn, layout,
+    members::{self, Registration},
+    persist,
+};
+use wf_proto::{Lane, Member, Role, SlotKind, Token, codec};
 
 use crate::Worker;
 
@@ -51,15 +55,25 @@ impl Worker {
         let worker = self.clone();
         let _tidying =
             AbortOnDropHandle::new(tokio::spawn(async move { worker.workspaces.tidy_forever().await }));
+        let member =
+            members::describe(Role::Worker { slots: self.slots, pools: self.pools.clone() }, store.now());
         loop {
-            let registering = Registration::start(store, Role::Worker { slots: self.slots }, None);
+            let registering = Registration::start(store, &member, None);
             let Some(mut registration) = shutdown.drain.run_until_cancelled(registering).await.transpose()?
             else {
                 return Ok(());
             };
             let session = Session::new(self.clone(), registration.id.clone(), &shutdown);
             let mut running = std::pin::pin!(session.clone().run());
+            let tell_of_drain = async {
+                shutdown.drain.cancelled().await;
+                let mut txn = Txn::guarded([members::still_registered(&session.id)]);
+                txn.put(&layout::members(), &session.id, &Member { is_draining: true, ..member.clone() });
+                _ = store.commit(txn).await;
+                std::future::pending().await
+            };
             tokio::select! {
+                () = tell_of_drain => {}
                 ended = &mut running => {
                     let mut leave = Txn::default();
                     leave.deregister(&session.id);
@@ -98,8 +112,11 @@ impl Session {
             session.or_fail(session.follow_revocations(cursor).await)
         }));
         for kind in SlotKind::ALL.into_iter().filter(|&kind| self.worker.slots[kind] > 0) {
-            let session = self.clone();
-            self.running.spawn(async move { session.or_fail(session.take_in(kind).await) });
+            let slots = Arc::new(Semaphore::new(self.worker.slots[kind]));
+            for pool in &self.worker.pools {
+                let (session, lane, slots) = (self.clone(), Lane { pool: pool.clone(), kind }, slots.clone());
+                self.running.spawn(async move { session.or_fail(session.take_in(&lane, slots).await) });
+            }
         }
         self.running.close();
         self.running.wait().await;

@@ -22,6 +22,7 @@ use crate::{
     attempt::Attempt,
     log::TaskLog,
     process::{Guarded, describe_exit},
+    python::Environment,
 };
 
 /// Linux takes no argument or variable above 128 KiB, and only so much in all. The rest goes through files.
@@ -52,6 +53,10 @@ impl Executors {
             pass_values(shell.command.script(&context)?, &mut command, &mut files).map_err(cannot_start)?;
         command.args(["-eo", "pipefail", "-c", &code, attempt.site.path]);
         command.env("WF_IDEMPOTENCY_KEY", attempt.site.idempotency_key());
+        if let Some(Environment { folder, .. }) = attempt.environment.as_deref() {
+            let path = format!("{}/bin:{}", folder.display(), std::env::var("PATH").unwrap_or_default());
+            command.env("VIRTUAL_ENV", folder).env("PATH", path);
+        }
         command.envs(attempt.span.map(|span| ("TRACEPARENT", span.to_header())));
         for (name, value) in &shell.env {
             command.envs(text(Some(value), name)?.map(|value| (&**name, value)));

@@ -16,20 +16,41 @@ use std::{
 use futures_util::{StreamExt, TryStreamExt};
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
-use wf_backend::{Backend, Error, Result};
-use wf_proto::{Hash, Project, RunId, Snapshot, SnapshotEntry};
+use wf_backend::{Backend, Cursor, Error, Result};
+use wf_proto::{Hash, OutputFile, Project, RunId, Snapshot, SnapshotEntry};
 
 const TIDY_EVERY: Duration = Duration::from_secs(5);
 /// Longer than Python processes stay idle, so that none outlives its modules.
 const SNAPSHOT_IDLE: Duration = Duration::from_secs(10 * 60);
+/// Beyond these, those that have gone unused the longest are removed early.
+const MOST_IDLE_SNAPSHOTS: usize = 8;
+const MOST_IDLE_COPIES: usize = 512;
 const DOWNLOADS_AT_ONCE: usize = 8;
 const LOCK_FILE: &str = "in-use";
 
 /// Both paths are the project's root.
+#[derive(Default)]
 pub struct Place {
     pub code: PathBuf,
     pub work: PathBuf,
-    _in_use: Option<Arc<WorkingCopy>>,
+    copy: Option<Arc<WorkingCopy>>,
+}
+
+impl Place {
+    pub fn is_copy(&self) -> bool {
+        self.copy.is_some()
+    }
+
+    /// These need not be laid out here.
+    pub async fn note_written(&self, files: &[OutputFile]) {
+        if let Some(copy) = self.copy.as_ref().filter(|_| !files.is_empty()) {
+            copy.files
+                .lock()
+                .await
+                .1
+                .extend(files.iter().map(|file| (file.path.clone(), file.checksum.clone())));
+        }
+    }
 }
 
 #[derive(Default)]
@@ -38,13 +59,15 @@ struct Pristine(OnceCell<(TempDir, Snapshot)>);
 struct WorkingCopy {
     of: Arc<Pristine>,
     folder: OnceCell<TempDir>,
+    /// How far the run's output files have been laid out, and the version of each that is here.
+    files: tokio::sync::Mutex<(Cursor, HashMap<PathBuf, Hash>)>,
 }
 
 #[derive(Default)]
 struct Laid {
     /// With when each was last seen in use.
     snapshots: HashMap<Hash, (Arc<Pristine>, Instant)>,
-    copies: HashMap<(RunId, Hash), Arc<WorkingCopy>>,
+    copies: HashMap<(RunId, Hash), (Arc<WorkingCopy>, Instant)>,
 }
 
 pub struct Workspaces {
@@ -64,10 +87,10 @@ impl Workspaces {
         self.laid.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub async fn place(&self, run: &RunId, project: &Project) -> Result<Place> {
+    pub async fn place(&self, run: &RunId, project: &Project, has_files: bool) -> Result<Place> {
         let hash = match project {
             Project::Folder(root) => {
-                return Ok(Place { code: root.clone(), work: root.clone(), _in_use: None });
+                return Ok(Place { code: root.clone(), work: root.clone(), copy: None });
             }
             Project::Snapshot(hash) => hash,
         };
@@ -75,10 +98,13 @@ impl Workspaces {
             let Laid { snapshots, copies } = &mut *self.laid();
             let of =
                 snapshots.entry(hash.clone()).or_insert_with(|| (Arc::default(), Instant::now())).0.clone();
-            copies
-                .entry((run.clone(), hash.clone()))
-                .or_insert_with(|| Arc::new(WorkingCopy { of, folder: OnceCell::new() }))
-                .clone()
+            let new = || {
+                (
+                    Arc::new(WorkingCopy { of, folder: OnceCell::new(), files: Default::default() }),
+                    Instant::now(),
+                )
+            };
+            copies.entry((run.clone(), hash.clone())).or_insert_with(new).0.clone()
         };
         let (code, _) = copy.of.0.get_or_try_init(|| self.download(hash)).await?;
         let copying = || async {
@@ -95,7 +121,24 @@ impl Workspaces {
             .await
         };
         let work = copy.folder.get_or_try_init(copying).await?.path().to_owned();
-        Ok(Place { code: code.path().to_owned(), work, _in_use: Some(copy.clone()) })
+        if has_files {
+            let (laid_out, present) = &mut *copy.files.lock().await;
+            let mut cursor = *laid_out;
+            for file in self
+                .backend
+                .output_files(run, &mut cursor)
+                .await?
+                .iter()
+                .filter_map(|versions| versions.last())
+            {
+                if present.get(&file.path) != Some(&file.checksum) {
+                    self.backend.lay_out(file, &work).await?;
+                    present.insert(file.path.clone(), file.checksum.clone());
+                }
+            }
+            *laid_out = cursor;
+        }
+        Ok(Place { code: code.path().to_owned(), work, copy: Some(copy.clone()) })
     }
 
     async fn on_disk<T: Send + 'static>(
@@ -159,17 +202,34 @@ impl Workspaces {
             }
             let removed = {
                 let Laid { snapshots, copies } = &mut *self.laid();
-                snapshots
-                    .values_mut()
-                    .filter(|(pristine, _)| Arc::strong_count(pristine) > 1)
-                    .for_each(|(_, used)| *used = Instant::now());
-                let unused: Vec<_> =
-                    snapshots.extract_if(|_, (_, used)| used.elapsed() > SNAPSHOT_IDLE).collect();
-                (unused, ended.iter().filter_map(|key| copies.remove(key)).collect::<Vec<_>>())
+                let ended: Vec<_> = ended.iter().filter_map(|key| copies.remove(key)).collect();
+                (
+                    ended,
+                    take_idle(copies, MOST_IDLE_COPIES, Duration::MAX),
+                    take_idle(snapshots, MOST_IDLE_SNAPSHOTS, SNAPSHOT_IDLE),
+                )
             };
             tokio::task::spawn_blocking(move || drop(removed));
         }
     }
+}
+
+/// Of the entries that nothing else holds, takes out those idle for `longest`, and the oldest beyond `most`.
+fn take_idle<K, T>(
+    entries: &mut HashMap<K, (Arc<T>, Instant)>,
+    most: usize,
+    longest: Duration,
+) -> Vec<Arc<T>> {
+    let is_idle = |entry: &Arc<T>| Arc::strong_count(entry) == 1;
+    entries.values_mut().filter(|(entry, _)| !is_idle(entry)).for_each(|(_, used)| *used = Instant::now());
+    let mut times: Vec<Instant> =
+        entries.values().filter(|(entry, _)| is_idle(entry)).map(|(_, used)| *used).collect();
+    times.sort_unstable();
+    let newest_surplus = times.into_iter().rev().nth(most);
+    let goes = |(entry, used): &mut (Arc<T>, Instant)| {
+        is_idle(entry) && (used.elapsed() > longest || Some(*used) <= newest_surplus)
+    };
+    entries.extract_if(|_, entry| goes(entry)).map(|(_, (entry, _))| entry).collect()
 }
 
 /// Makes this worker's folder, and removes those that killed workers left.

@@ -84,6 +84,12 @@ definitions:
       type: *type
       schema: *type
       source: *expression
+      path: {description: "With `type: file`, a template.", type: string}
+      encoding: {enum: [utf-8, base64, binary]}
+      overwrite: *flag
+      create_dirs: *flag
+      mode: {type: [string, integer]}
+      checksum: *flag
       aggregate: {enum: [collect, merge, first, last]}
       optional: *flag
       required: *flag
@@ -194,6 +200,7 @@ definitions:
       inputs: {anyOf: [{type: array, items: *input}, {type: object, additionalProperties: *input}]}
       outputs: *outputs
       depends_on: {anyOf: [&dependency {$ref: "#/definitions/dependency"}, {type: array, items: *dependency}]}
+      pool: {description: Run on the workers that were started with this --pool., type: string}
       when: *expression
       skip_on: *words
       retry: *retry

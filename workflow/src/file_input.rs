@@ -86,3 +86,16 @@ pub fn read(file: &FileSource, context: &Value, folder: &Path) -> Result<Value, 
     };
     names.iter().map(entry).collect()
 }
+
+/// Without `.` and `..`. `None` if it leads out of where it starts.
+pub fn normalize(path: &Path) -> Option<PathBuf> {
+    let mut normal = PathBuf::new();
+    for part in path.components() {
+        match part {
+            std::path::Component::Normal(name) => normal.push(name),
+            std::path::Component::ParentDir => normal.pop().then_some(())?,
+            _ => {}
+        }
+    }
+    Some(normal)
+}

@@ -4,6 +4,14 @@ use wf_proto::{ErrorCode, Object, Packed, Packer, Phase, TaskError, TaskRecord, 
 
 use crate::plan::{Aggregate, Node, Output};
 
+/// Writes the given value to the output's file, or with none collects that file. Gives the output's value, if there is a file.
+pub type DeliverFile<'a> =
+    &'a mut dyn FnMut(&Output, Option<&Value>, &mut Packer) -> Result<Option<Value>, TaskError>;
+
+fn no_files(_: &Output, _: Option<&Value>, _: &mut Packer) -> Result<Option<Value>, TaskError> {
+    Err(ErrorCode::InvalidInput.because("only a worker has files"))
+}
+
 impl Output {
     /// Whether the result must be more than text for this output to have a value.
     pub(crate) fn reaches_into_result(&self) -> bool {
@@ -12,7 +20,7 @@ impl Output {
         match &self.source {
             Some(source) if source.is_root() => wants_more,
             Some(source) => source.reads().iter().any(|path| !path.is_empty()),
-            None => &*self.name != "result" || wants_more,
+            None => self.file.is_none() && (&*self.name != "result" || wants_more),
         }
     }
 
@@ -90,6 +98,7 @@ impl Node {
         mut outputs: Object,
         values: &Value,
         packer: &mut Packer,
+        deliver: DeliverFile<'_>,
     ) -> Result<Packed, TaskError> {
         let result = outputs.get("result").cloned().unwrap_or_default();
         let mut earlier: Object = outputs
@@ -98,7 +107,16 @@ impl Node {
             .map(|(name, value)| (name.clone(), value.clone()))
             .collect();
         for output in &self.outputs {
-            let value = output.accept(output.find(&result, values, &earlier), packer)?;
+            let found = match (&output.file, &output.source) {
+                (None, _) => output.find(&result, values, &earlier),
+                (_, None) => deliver(output, None, packer),
+                _ => output.find(&result, values, &earlier).and_then(|content| {
+                    content
+                        .filter(|content| !(output.optional && content.is_null()))
+                        .map_or(Ok(None), |content| deliver(output, Some(&content), packer))
+                }),
+            };
+            let value = output.accept(found, packer)?;
             earlier.insert(output.name.clone(), value.clone());
             outputs.insert(output.name.clone(), value);
         }
@@ -118,8 +136,12 @@ impl Node {
         if *phase == Phase::StandIn {
             for output in &self.outputs {
                 let own = scope.get(&output.name).filter(|_| &*output.name != "result").cloned();
-                let found =
-                    if own.is_some() { Ok(own) } else { output.find(&result, &result, &Object::new()) };
+                // A file is its fallback's to declare too.
+                let found = if own.is_some() || output.file.is_some() {
+                    Ok(own)
+                } else {
+                    output.find(&result, &result, &Object::new())
+                };
                 given.insert(output.name.clone(), output.accept(found, packer)?);
             }
             return packer.pack_fields(&given);
@@ -128,7 +150,7 @@ impl Node {
         if let Some(fields) = result.as_object().filter(|_| self.outputs.is_empty()) {
             given = fields.clone().into_iter().chain(given).collect();
         }
-        self.add_declared(given, &values, packer)
+        self.add_declared(given, &values, packer, &mut no_files)
     }
 
     /// The fields of the result that the declared outputs read.
@@ -139,7 +161,10 @@ impl Node {
                 Some(source) => {
                     source.reads().iter().filter_map(|path| Some(path.first()?.as_str())).collect()
                 }
-                None => Some(&*output.name).filter(|name| *name != "result").into_iter().collect(),
+                None => Some(&*output.name)
+                    .filter(|name| *name != "result" && output.file.is_none())
+                    .into_iter()
+                    .collect(),
             };
             fields.extend(
                 read.into_iter()
@@ -151,10 +176,20 @@ impl Node {
 
     /// All the outputs of a step that gave `result`.
     pub fn pack_outputs(&self, result: &Value, packer: &mut Packer) -> Result<Packed, TaskError> {
+        self.deliver_outputs(result, packer, &mut no_files)
+    }
+
+    /// The same, where there are files.
+    pub fn deliver_outputs(
+        &self,
+        result: &Value,
+        packer: &mut Packer,
+        deliver: DeliverFile<'_>,
+    ) -> Result<Packed, TaskError> {
         if self.outputs.is_empty() {
             return Ok(Packed::Exposed(Box::new(packer.pack(result)?)));
         }
-        self.add_declared(Object::from([("result".into(), result.clone())]), result, packer)
+        self.add_declared(Object::from([("result".into(), result.clone())]), result, packer, deliver)
     }
 
     /// Its one declared output, an object of several, or its result. Null unless it has completed.

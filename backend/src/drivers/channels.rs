@@ -1,4 +1,4 @@
-//! Queues inside one process.
+//! Queues inside one process, whose one worker serves every pool.
 
 use std::{
     collections::VecDeque,
@@ -7,9 +7,9 @@ use std::{
 
 use async_trait::async_trait;
 use tokio::sync::Notify;
-use wf_proto::{SlotKind, Slots};
+use wf_proto::{Lane, Slots};
 
-use crate::{Message, Queue, Result, Subscription};
+use crate::{Announcement, Message, Queue, Result, Subscription};
 
 #[derive(Default)]
 pub struct Channels(Slots<Arc<Channel>>);
@@ -28,19 +28,21 @@ impl Channel {
 
 #[async_trait]
 impl Queue for Channels {
-    async fn publish(&self, kind: SlotKind, messages: Vec<Message>) -> Result<()> {
-        self.0[kind].messages().extend(messages);
-        self.0[kind].arrived.notify_waiters();
+    async fn publish(&self, lane: &Lane, messages: Vec<Message>) -> Result<()> {
+        self.0[lane.kind].messages().extend(messages);
+        self.0[lane.kind].arrived.notify_waiters();
         Ok(())
     }
 
-    async fn subscribe(&self, kind: SlotKind, prefetch: usize) -> Result<Box<dyn Subscription>> {
-        Ok(Box::new(Receiver { channel: self.0[kind].clone(), prefetch, held: Vec::new() }))
+    async fn subscribe(&self, lane: &Lane, prefetch: usize) -> Result<Box<dyn Subscription>> {
+        Ok(Box::new(Receiver { channel: self.0[lane.kind].clone(), prefetch, held: Vec::new() }))
     }
 
-    async fn depth(&self, kind: SlotKind) -> Result<usize> {
-        Ok(self.0[kind].messages().len())
+    async fn depth(&self, lane: &Lane) -> Result<usize> {
+        Ok(self.0[lane.kind].messages().len())
     }
+
+    fn announce(&self, _: &dyn Fn() -> Announcement) {}
 }
 
 struct Receiver {

@@ -1,6 +1,4 @@
-#!lua
 -- Applies guarded transactions in order, and returns the time and, for each, 1 or 0.
--- The first line makes a full Redis refuse the script before it starts, not halfway through.
 --
 -- ARGV is a run of transactions: guard count, guards, write count, writes.
 --   guard: key index, field, then -1 (absent), 0 (present), or a count and that many allowed values

@@ -1,13 +1,16 @@
 //! The two stores and the two queues. One test suite holds each pair to its contract.
 
 mod channels;
+mod objects;
 mod rabbit;
 mod redis;
+mod redis_address;
 mod redis_commit;
 mod sqlite;
 mod sqlite_thread;
 
-pub use self::{channels::Channels, rabbit::Rabbit, redis::Redis, sqlite::Sqlite};
+pub(crate) use self::objects::pointed_to;
+pub use self::{channels::Channels, objects::Objects, rabbit::Rabbit, redis::Redis, sqlite::Sqlite};
 
 /// A service that has not answered by then counts as unreachable.
 const CONNECT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(4);

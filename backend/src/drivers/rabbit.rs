@@ -3,31 +3,37 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use futures_util::{FutureExt, StreamExt};
+use futures_util::{FutureExt, StreamExt, future::try_join_all};
 use lapin::{
-    BasicProperties, Channel, Connection, ConnectionProperties, Consumer,
+    BasicProperties, Channel, Connection, ConnectionProperties, Consumer, ExchangeKind,
     message::Delivery,
-    options::{BasicAckOptions, QueueDeclareOptions},
+    options::{BasicAckOptions, ExchangeDeclareOptions, QueueDeclareOptions},
     types::{AMQPValue, FieldTable, ShortString},
     uri::AMQPUri,
 };
-use tokio::sync::Mutex;
-use wf_proto::{SlotKind, trace::SpanRef};
+use tokio::sync::{Mutex, mpsc};
+use wf_proto::{Lane, trace::SpanRef};
 
 use super::CONNECT_TIMEOUT;
-use crate::{Error, Message, Queue, Result, Subscription, error::service_name};
+use crate::{Announcement, Error, Message, Queue, Result, Subscription, error::service_name};
 
 /// A broker under a memory or disk alarm stops reading from publishers, and says nothing more.
 const PUBLISH_TIMEOUT: Duration = Duration::from_secs(10);
+const RESULTS: &str = "wf.results";
+/// Past this many that wait for the broker, announcements are dropped.
+const MOST_ANNOUNCEMENTS: usize = 8192;
+/// They are gathered this long, so that they stay out of the way of the next task's message.
+const ANNOUNCE_AFTER: Duration = Duration::from_millis(50);
 const TOKEN: &str = "wf-token";
 const TRACEPARENT: &str = "traceparent";
 
-/// A process either publishes or consumes, so an alarm that blocks publishers never blocks a consumer.
+/// A connection either publishes or consumes, so an alarm that blocks publishers never blocks a consumer.
 pub struct Rabbit {
     uri: AMQPUri,
     service: Arc<str>,
     namespace: String,
     link: Mutex<Option<Arc<Link>>>,
+    announcements: Option<mpsc::Sender<Announcement>>,
 }
 
 struct Link {
@@ -53,9 +59,63 @@ impl Rabbit {
             .map_err(|_| Error::BadUrl("WF_AMQP_URL", "amqp://[USER:PASSWORD@]HOST[:PORT][/VHOST]"))?;
         let service =
             service_name("RabbitMQ", url, if url.starts_with("amqps") { 5671 } else { 5672 }).into();
-        let rabbit = Self { uri, service, namespace: namespace.to_owned(), link: Mutex::default() };
+        let rabbit = Self {
+            uri,
+            service,
+            namespace: namespace.to_owned(),
+            link: Mutex::default(),
+            announcements: None,
+        };
         rabbit.link().await?;
         Ok(rabbit)
+    }
+
+    /// Declares the exchange of results, and publishes them there over a connection of their own.
+    pub async fn with_announcements(mut self) -> Result<Self> {
+        within(&self.service, CONNECT_TIMEOUT, declare_results(&self.link().await?.channel)).await?;
+        let (sender, waiting) = mpsc::channel(MOST_ANNOUNCEMENTS);
+        let (uri, service, namespace) = (self.uri.clone(), self.service.clone(), self.namespace.clone());
+        tokio::spawn(
+            Self { uri, service, namespace, link: Mutex::default(), announcements: None }
+                .keep_announcing(waiting),
+        );
+        self.announcements = Some(sender);
+        Ok(self)
+    }
+
+    async fn keep_announcing(self, mut waiting: mpsc::Receiver<Announcement>) {
+        let properties = BasicProperties::default().with_content_type("application/json".into());
+        while let Some(first) = waiting.recv().await {
+            tokio::time::sleep(ANNOUNCE_AFTER).await;
+            let all: Vec<_> =
+                std::iter::once(first).chain(std::iter::from_fn(|| waiting.try_recv().ok())).collect();
+            let Ok(link) = self.link().await else { continue };
+            let publishes = all.iter().map(|Announcement { topic, json }| {
+                let key = format!("{}.{topic}", self.namespace).into();
+                link.channel.basic_publish(
+                    RESULTS.into(),
+                    key,
+                    Default::default(),
+                    json.as_bytes(),
+                    properties.clone(),
+                )
+            });
+            let publishing = async {
+                declare_results(&link.channel).await?;
+                try_join_all(publishes).await
+            };
+            _ = within(&self.service, PUBLISH_TIMEOUT, publishing).await;
+        }
+    }
+
+    /// Gives the announcements that wait a moment to go out, before the process ends.
+    pub async fn flush(&self) {
+        tokio::time::sleep(3 * ANNOUNCE_AFTER).await;
+    }
+
+    /// "RabbitMQ at 127.0.0.1:5672"
+    pub fn service(&self) -> &str {
+        &self.service
     }
 
     /// Says goodbye, which keeps a warning out of the broker's log.
@@ -65,15 +125,15 @@ impl Rabbit {
         }
     }
 
-    fn queue_name(&self, kind: SlotKind) -> ShortString {
-        format!("wf.{}.default.{}", self.namespace, kind.name()).into()
+    fn queue_name(&self, lane: &Lane) -> ShortString {
+        format!("wf.{}.{}.{}", self.namespace, lane.pool, lane.kind.name()).into()
     }
 
-    async fn declare(&self, channel: &Channel, kind: SlotKind) -> lapin::Result<usize> {
+    async fn declare(&self, channel: &Channel, lane: &Lane) -> lapin::Result<usize> {
         let options = QueueDeclareOptions { durable: true, ..QueueDeclareOptions::default() };
         let mut arguments = FieldTable::default();
         arguments.insert("x-queue-type".into(), AMQPValue::LongString("classic".into()));
-        Ok(channel.queue_declare(self.queue_name(kind), options, arguments).await?.message_count() as usize)
+        Ok(channel.queue_declare(self.queue_name(lane), options, arguments).await?.message_count() as usize)
     }
 
     /// The connection, made anew if it has broken.
@@ -93,6 +153,11 @@ impl Rabbit {
         };
         Ok(current.insert(Arc::new(within(&self.service, CONNECT_TIMEOUT, connecting).await?)).clone())
     }
+}
+
+async fn declare_results(channel: &Channel) -> lapin::Result<()> {
+    let options = ExchangeDeclareOptions { durable: true, ..ExchangeDeclareOptions::default() };
+    channel.exchange_declare(RESULTS.into(), ExchangeKind::Topic, options, FieldTable::default()).await
 }
 
 fn properties(message: &Message) -> BasicProperties {
@@ -118,8 +183,8 @@ fn message(delivery: Delivery) -> Option<Message> {
 
 #[async_trait]
 impl Queue for Rabbit {
-    async fn publish(&self, kind: SlotKind, messages: Vec<Message>) -> Result<()> {
-        let (link, queue) = (self.link().await?, self.queue_name(kind));
+    async fn publish(&self, lane: &Lane, messages: Vec<Message>) -> Result<()> {
+        let (link, queue) = (self.link().await?, self.queue_name(lane));
         let publishes = messages.iter().map(|message| {
             link.channel.basic_publish(
                 "".into(),
@@ -129,17 +194,17 @@ impl Queue for Rabbit {
                 properties(message),
             )
         });
-        within(&self.service, PUBLISH_TIMEOUT, futures_util::future::try_join_all(publishes)).await.map(drop)
+        within(&self.service, PUBLISH_TIMEOUT, try_join_all(publishes)).await.map(drop)
     }
 
-    async fn subscribe(&self, kind: SlotKind, prefetch: usize) -> Result<Box<dyn Subscription>> {
+    async fn subscribe(&self, lane: &Lane, prefetch: usize) -> Result<Box<dyn Subscription>> {
         let link = self.link().await?;
         let subscribing = async {
             let channel = link.connection.create_channel().await?;
-            self.declare(&channel, kind).await?;
+            self.declare(&channel, lane).await?;
             channel.basic_qos(prefetch.try_into().unwrap_or(u16::MAX), Default::default()).await?;
             let consumer = channel
-                .basic_consume(self.queue_name(kind), "".into(), Default::default(), Default::default())
+                .basic_consume(self.queue_name(lane), "".into(), Default::default(), Default::default())
                 .await?;
             Ok(Receiver { service: self.service.clone(), channel, consumer, unacknowledged: None })
         };
@@ -147,8 +212,14 @@ impl Queue for Rabbit {
     }
 
     /// Also brings back a queue that was deleted.
-    async fn depth(&self, kind: SlotKind) -> Result<usize> {
-        within(&self.service, CONNECT_TIMEOUT, self.declare(&self.link().await?.channel, kind)).await
+    async fn depth(&self, lane: &Lane) -> Result<usize> {
+        within(&self.service, CONNECT_TIMEOUT, self.declare(&self.link().await?.channel, lane)).await
+    }
+
+    fn announce(&self, announcement: &dyn Fn() -> Announcement) {
+        if let Some(Ok(place)) = self.announcements.as_ref().map(mpsc::Sender::try_reserve) {
+            place.send(announcement());
+        }
     }
 }
 

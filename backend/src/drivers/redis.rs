@@ -1,31 +1,31 @@
 //! The store on Redis 7 or later: a hash for a table, a sorted set for an index, a stream for a log.
 
 use std::{
+    collections::HashMap,
     sync::{
         Arc, Mutex, PoisonError,
         atomic::{AtomicI64, Ordering},
     },
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use redis::{
-    AsyncConnectionConfig, Client, Cmd, FromRedisValue, RedisError,
-    aio::{ConnectionManager, ConnectionManagerConfig, MultiplexedConnection},
-    cmd,
+    Cmd, FromRedisValue, InfoDict, RedisError, RedisResult, Script, aio::MultiplexedConnection, cmd,
 };
 use tokio::sync::{mpsc, oneshot};
 use wf_proto::{Hash, Timestamp};
 
 use super::{
     CONNECT_TIMEOUT, PAGE,
+    redis_address::{Address, RESPONSE_TIMEOUT},
     redis_commit::{self, Program, blob_name, stream_id},
 };
-use crate::{Cursor, Entry, Error, Name, Page, Result, Store, Txn, error::service_name};
+use crate::{Cursor, Durability, Entry, Error, Health, Name, Page, Result, Store, Txn, Write};
 
-/// Long enough for the largest value on a slow disk.
-const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
+/// How long a commit waits for the replicas, and how often they are counted.
+const REPLICA_PATIENCE: Duration = Duration::from_secs(1);
 /// A script blocks the server, so a batch stops growing here.
 const BATCH_BYTES: usize = 4 << 20;
 
@@ -40,9 +40,9 @@ pub struct Redis {
 }
 
 struct Link {
-    client: Client,
-    connection: ConnectionManager,
-    service: String,
+    address: Address,
+    /// Made anew after any failure, which also finds the primary again.
+    connection: tokio::sync::Mutex<Option<MultiplexedConnection>>,
     prefix: String,
     /// The server's clock less this machine's, in microseconds.
     clock_offset: AtomicI64,
@@ -50,28 +50,20 @@ struct Link {
 
 impl Redis {
     pub async fn connect(url: &str, namespace: &str) -> Result<Self> {
-        let client = Client::open(url)
-            .map_err(|_| Error::BadUrl("WF_REDIS_URL", "redis://[:PASSWORD@]HOST[:PORT]"))?;
-        Self::with_client(client, service_name("Redis", url, 6379), format!("wf:{{{namespace}}}:")).await
+        Self::at(Address::parse(url)?, format!("wf:{{{namespace}}}:")).await
     }
 
-    async fn with_client(client: Client, service: String, prefix: String) -> Result<Self> {
-        let config = ConnectionManagerConfig::new()
-            .set_number_of_retries(0)
-            .set_connection_timeout(Some(CONNECT_TIMEOUT))
-            .set_response_timeout(Some(RESPONSE_TIMEOUT));
-        let connecting = async {
-            let mut connection = ConnectionManager::new_with_config(client.clone(), config).await?;
-            let time = cmd("TIME").query_async(&mut connection).await?;
-            Ok::<_, RedisError>((connection, time))
-        };
-        let unreachable = |cause: String| Error::Unreachable { service: service.clone(), cause };
-        let connected = tokio::time::timeout(CONNECT_TIMEOUT, connecting)
+    async fn at(address: Address, prefix: String) -> Result<Self> {
+        let link = Arc::new(Link {
+            address,
+            connection: Default::default(),
+            prefix,
+            clock_offset: AtomicI64::new(0),
+        });
+        let time = tokio::time::timeout(CONNECT_TIMEOUT, link.query(&cmd("TIME")))
             .await
-            .map_err(|_| unreachable("no answer".into()))?;
-        let (connection, time) = connected.map_err(|error| unreachable(error.to_string()))?;
-        let link = Arc::new(Link { client, connection, service, prefix, clock_offset: AtomicI64::new(0) });
-        link.set_clock(time);
+            .map_err(|_| link.unreachable("no answer"))?;
+        link.set_clock(time.map_err(|error| link.explain(&error))?);
         let (commits, waiting) = mpsc::unbounded_channel();
         tokio::spawn(link.clone().commit_in_groups(waiting));
         Ok(Self { link, commits, idle_followers: Mutex::default() })
@@ -90,7 +82,27 @@ impl Link {
     }
 
     fn unreachable(&self, cause: impl ToString) -> Error {
-        Error::Unreachable { service: self.service.clone(), cause: cause.to_string() }
+        Error::Unreachable { service: self.address.service.clone(), cause: cause.to_string() }
+    }
+
+    fn explain(&self, error: &RedisError) -> Error {
+        if error.code() == Some("OOM") {
+            Error::Full(self.address.service.clone())
+        } else {
+            self.unreachable(error)
+        }
+    }
+
+    async fn query<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<T> {
+        let mut connection = match &mut *self.connection.lock().await {
+            Some(open) => open.clone(),
+            closed => closed.insert(self.address.connect().await?).clone(),
+        };
+        let answer = command.query_async(&mut connection).await;
+        if answer.as_ref().is_err_and(|error| !matches!(error.code(), Some("NOSCRIPT" | "OOM"))) {
+            *self.connection.lock().await = None;
+        }
+        answer
     }
 
     fn set_clock(&self, (seconds, microseconds): (i64, i64)) {
@@ -100,16 +112,19 @@ impl Link {
 
     /// The first command after a disconnect only finds it out, so a read is tried twice.
     async fn read<T: FromRedisValue>(&self, command: &Cmd) -> Result<T> {
-        let mut connection = self.connection.clone();
-        match command.query_async(&mut connection).await {
-            Err(error) if error.is_connection_dropped() => command.query_async(&mut connection).await,
+        match self.query(command).await {
+            Err(error) if error.is_connection_dropped() => self.query(command).await,
             answer => answer,
         }
-        .map_err(|error| self.unreachable(error))
+        .map_err(|error| self.explain(&error))
     }
 
     async fn commit_in_groups(self: Arc<Self>, mut waiting: mpsc::UnboundedReceiver<Commit>) {
-        let script = redis::Script::new(redis_commit::SCRIPT);
+        // The first line makes a full Redis refuse a script before it starts, not halfway through; unless it only frees room.
+        let sources = ["#!lua\n", "#!lua flags=allow-oom\n"]
+            .map(|first_line| first_line.to_owned() + redis_commit::SCRIPT);
+        let hashes = sources.each_ref().map(|source| Script::new(source).get_hash().to_owned());
+        let mut replicas = None;
         while let Some(first) = waiting.recv().await {
             let weigh = |(txns, _): &Commit| txns.iter().map(redis_commit::weight).sum::<usize>();
             let (mut weight, mut group) = (weigh(&first), vec![first]);
@@ -119,13 +134,11 @@ impl Link {
                 weight += weigh(&next);
                 group.push(next);
             }
-            let command = Program::of(group.iter().flat_map(|(txns, _)| txns))
-                .to_command(script.get_hash(), &self.prefix);
-            let mut applied = self
-                .run(&script, &command)
-                .await
-                .map(Vec::into_iter)
-                .map_err(|error| self.unreachable(error));
+            let txns = || group.iter().flat_map(|(txns, _)| txns);
+            let script = usize::from(txns().flat_map(|txn| &txn.writes).all(Write::frees_room));
+            let command = Program::of(txns()).to_command(&hashes[script], &self.prefix);
+            let applied = self.run(&sources[script], &command, &mut replicas).await;
+            let mut applied = applied.map(Vec::into_iter).map_err(|error| self.explain(&error));
             for (txns, reply) in group {
                 _ = reply.send(
                     applied
@@ -137,16 +150,30 @@ impl Link {
         }
     }
 
-    async fn run(&self, script: &redis::Script, command: &Cmd) -> Result<Vec<bool>, RedisError> {
-        let mut connection = self.connection.clone();
-        let (time, applied) = match command.query_async(&mut connection).await {
+    /// `replicas` is their number, and when they were counted.
+    async fn run(
+        &self,
+        source: &str,
+        command: &Cmd,
+        replicas: &mut Option<(usize, Instant)>,
+    ) -> RedisResult<Vec<bool>> {
+        let (time, applied) = match self.query(command).await {
             Err(error) if error.code() == Some("NOSCRIPT") => {
-                script.load_async(&mut connection).await?;
-                command.query_async(&mut connection).await?
+                self.query::<()>(cmd("SCRIPT").arg("LOAD").arg(source)).await?;
+                self.query(command).await?
             }
             answer => answer?,
         };
         self.set_clock(time);
+        // What a replica has not received would be gone after a failover.
+        if self.address.fails_over() {
+            if replicas.is_none_or(|(_, counted)| counted.elapsed() > REPLICA_PATIENCE) {
+                let info: String = self.query(cmd("INFO").arg("replication")).await?;
+                *replicas = Some((info.matches("state=online").count(), Instant::now()));
+            }
+            let count = replicas.map_or(0, |(count, _)| count);
+            self.query::<()>(cmd("WAIT").arg(count).arg(REPLICA_PATIENCE.as_millis() as u64)).await?;
+        }
         Ok(applied)
     }
 }
@@ -198,18 +225,17 @@ impl Store for Redis {
         let idle = || self.idle_followers.lock().unwrap_or_else(PoisonError::into_inner);
         let reused = idle().pop();
         let reading = async {
-            let config = AsyncConnectionConfig::new()
-                .set_connection_timeout(Some(CONNECT_TIMEOUT))
-                .set_response_timeout(Some(RESPONSE_TIMEOUT));
             let mut connection = match reused {
                 Some(connection) => connection,
-                None => self.link.client.get_multiplexed_async_connection_with_config(&config).await?,
+                None => self.link.address.connect().await?,
             };
             let streams: Option<Vec<(String, StreamEntries)>> = command.query_async(&mut connection).await?;
             idle().push(connection);
             Ok::<_, RedisError>(streams.unwrap_or_default())
         };
-        let streams = reading.await.map_err(|error| self.link.unreachable(error))?;
+        // The other idle connections have most likely broken with it.
+        let streams =
+            reading.await.inspect_err(|_| idle().clear()).map_err(|error| self.link.explain(&error))?;
         let entries = streams.into_iter().flat_map(|(key, entries)| {
             let log = keys.iter().position(|known| *known == key).unwrap_or_default();
             entries.into_iter().map(move |(id, (_, bytes))| Entry { log, cursor: cursor(&id), bytes })
@@ -232,9 +258,35 @@ impl Store for Redis {
         futures_util::future::try_join_all(commands.iter().map(|command| self.link.read(command))).await
     }
 
+    async fn health(&self) -> Result<Health> {
+        let info: InfoDict = self.link.read(&cmd("INFO")).await?;
+        let text = |name: &str| info.get::<String>(name).unwrap_or_default();
+        let number = |name: &str| info.get::<u64>(name).unwrap_or_default();
+        // Hosted services refuse CONFIG.
+        let settings: HashMap<String, String> =
+            self.link.read(cmd("CONFIG").arg(&["GET", "appendfsync", "save"])).await.unwrap_or_default();
+        let is = |name: &str, value: &str| settings.get(name).is_some_and(|set| set == value);
+        Ok(Health {
+            service: self.link.address.service.clone(),
+            version: text("redis_version"),
+            eviction: Some(text("maxmemory_policy"))
+                .filter(|policy| !["noeviction", ""].contains(&policy.as_str())),
+            durability: match number("aof_enabled") {
+                1 if is("appendfsync", "always") => Durability::EveryCommit,
+                0 if is("save", "") => Durability::None,
+                _ => Durability::Delayed,
+            },
+            is_full: (1..=number("used_memory").saturating_sub(number("mem_not_counted_for_evict")))
+                .contains(&number("maxmemory")),
+        })
+    }
+
+    async fn compact(&self) -> Result<()> {
+        Ok(())
+    }
+
     async fn reconnect(&self) -> Result<Arc<dyn Store>> {
-        let Link { client, service, prefix, .. } = &*self.link;
-        Ok(Arc::new(Self::with_client(client.clone(), service.clone(), prefix.clone()).await?))
+        Ok(Arc::new(Self::at(self.link.address.clone(), self.link.prefix.clone()).await?))
     }
 
     fn now(&self) -> Timestamp {

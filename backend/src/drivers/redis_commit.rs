@@ -107,6 +107,9 @@ impl<'a> Program<'a> {
                 }
                 Write::Delete(table, key) => ("HDEL", self.key(table), vec![word(key)]),
                 Write::Index(index, key) => ("ZADD", self.key(index), vec![word("0"), word(key)]),
+                Write::Unindex(index, key) => ("ZREM", self.key(index), vec![word(key)]),
+                Write::Clear(name) => ("UNLINK", self.key(name), Vec::new()),
+                Write::DeleteBlob(hash) => ("UNLINK", self.key(&blob_name(hash)), Vec::new()),
                 Write::Append(log, value) => {
                     ("XADD", self.key(log), vec![word("*"), word("v"), Argument::Bytes(value)])
                 }

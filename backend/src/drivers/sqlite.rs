@@ -16,7 +16,7 @@ use super::{
     PAGE,
     sqlite_thread::{self, Follow, Reply, Request},
 };
-use crate::{Cursor, Entry, Error, Name, Page, Result, Store, Txn};
+use crate::{Cursor, Durability, Entry, Error, Health, Name, Page, Result, Store, Txn};
 
 #[derive(Clone)]
 pub struct Sqlite {
@@ -135,6 +135,24 @@ impl Store for Sqlite {
         self.read(move |db| {
             let mut select = db.prepare_cached("SELECT 1 FROM blobs WHERE hash = ?")?;
             hashes.iter().map(|hash| select.exists([hash.as_str()])).collect()
+        })
+        .await
+    }
+
+    async fn health(&self) -> Result<Health> {
+        let (service, version) =
+            (format!("SQLite in {}", self.folder.display()), rusqlite::version().to_owned());
+        Ok(Health { service, version, eviction: None, durability: Durability::EveryCommit, is_full: false })
+    }
+
+    /// Free pages are used again anyway, so the file is rewritten only when they are most of it, and if there is room to.
+    async fn compact(&self) -> Result<()> {
+        self.read(|db| {
+            let pages = |pragma| db.pragma_query_value(None, pragma, |row| row.get::<_, i64>(0));
+            if 2 * pages("freelist_count")? > pages("page_count")? {
+                _ = db.execute_batch("VACUUM; PRAGMA wal_checkpoint(TRUNCATE)");
+            }
+            Ok(())
         })
         .await
     }

@@ -115,6 +115,15 @@ fn open(folder: &Path) -> Result<Connection, Box<dyn std::error::Error>> {
     Ok(db)
 }
 
+fn explain(error: &rusqlite::Error) -> String {
+    match error.sqlite_error_code() {
+        Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => {
+            format!("{error}; if the disk is full, make room: nothing that was recorded is lost")
+        }
+        _ => error.to_string(),
+    }
+}
+
 pub fn get(db: &Connection, table: &str, key: &str) -> rusqlite::Result<Option<Bytes>> {
     let mut select = db.prepare_cached("SELECT value FROM rows WHERE name = ? AND key = ?")?;
     select.query_row((table, key), |row| row.get::<_, Vec<u8>>(0).map(Bytes::from)).optional()
@@ -132,7 +141,7 @@ impl Database {
             .filter_map(|write| if let Write::Append(log, _) = write { Some(log) } else { None })
             .collect();
         self.serve_waiting(|follow| follow.logs.iter().any(|(log, _)| appended.contains(log)));
-        let mut applied = applied.map(Vec::into_iter).map_err(|error| error.to_string());
+        let mut applied = applied.map(Vec::into_iter).map_err(|error| explain(&error));
         for (txns, reply) in commits {
             _ = reply.send(
                 applied.as_mut().map(|held| held.take(txns.len()).collect()).map_err(|cause| cause.clone()),
@@ -179,7 +188,7 @@ impl Database {
             match write {
                 Write::Put(table, key, value) => db.prepare_cached(PUT)?.execute((&**table, key, &**value)),
                 Write::Index(index, key) => db.prepare_cached(PUT)?.execute((&**index, key, [0_u8; 0])),
-                Write::Delete(table, key) => {
+                Write::Delete(table, key) | Write::Unindex(table, key) => {
                     db.prepare_cached("DELETE FROM rows WHERE name = ? AND key = ?")?.execute((&**table, key))
                 }
                 Write::Append(log, value) => {
@@ -194,6 +203,11 @@ impl Database {
                          AND id <= (SELECT id FROM entries WHERE name = ?1 ORDER BY id DESC LIMIT 1 OFFSET ?2)",
                     )?
                     .execute((&**log, *count as i64)),
+                Write::Clear(name) => {
+                    db.prepare_cached("DELETE FROM entries WHERE name = ?")?.execute([&**name])?;
+                    db.prepare_cached("DELETE FROM rows WHERE name = ?")?.execute([&**name])
+                }
+                Write::DeleteBlob(hash) => db.prepare_cached("DELETE FROM blobs WHERE hash = ?")?.execute([hash.as_str()]),
                 Write::Blob(blob) => {
                     db.prepare_cached("INSERT OR IGNORE INTO blobs VALUES (?, ?)")?.execute((blob.hash.as_str(), &*blob.bytes))
                 }

@@ -3,8 +3,8 @@
 use std::{sync::LazyLock, time::Duration};
 
 use wf_proto::{
-    Delivery, ErrorCode, Outcome, Phase, Report, SlotKind, TaskError, TaskStatus, Timestamp, Token,
-    format_duration,
+    Delivery, ErrorCode, Lane, Outcome, Phase, Report, TaskError, TaskStatus, Timestamp, Token,
+    format_duration, measure::Measure,
 };
 use wf_workflow::plan::{ErrorMatch, OnError, RetryPolicy, Step};
 
@@ -43,8 +43,12 @@ impl Run {
         }
     }
 
-    fn slot_kind(&self, key: TaskKey) -> SlotKind {
-        self.node(key).slot_kind(&self.phase(key))
+    fn lane(&self, key: TaskKey) -> Lane {
+        let pool = if key == self.root { self.plan.pool_to_check() } else { None };
+        Lane {
+            pool: pool.unwrap_or(&self.node(key).pool).clone(),
+            kind: self.node(key).slot_kind(&self.phase(key)),
+        }
     }
 
     pub(super) fn begin_attempt(&mut self, key: TaskKey) {
@@ -68,23 +72,25 @@ impl Run {
     }
 
     pub(super) fn enqueue(&mut self, key: TaskKey) {
-        let kind = self.slot_kind(key);
         self.set_idle(key, Some(Idle::Queued));
         self.tasks[key].wants_slot = true;
-        if key == self.root { self.ready[kind].push_front(key) } else { self.ready[kind].push_back(key) }
+        let ready = &mut self.lanes.entry(self.lane(key)).or_default().ready;
+        if key == self.root { ready.push_front(key) } else { ready.push_back(key) }
     }
 
     /// Whether [`Run::dispatch`] may have something to do.
-    pub fn has_ready(&self, kind: SlotKind) -> bool {
+    pub fn has_ready(&self, lane: &Lane) -> bool {
         let may_go = |key: &TaskKey| self.state.checked || *key == self.root;
-        self.halt.is_none() && !self.has_ended() && self.ready[kind].front().is_some_and(may_go)
+        self.halt.is_none()
+            && !self.has_ended()
+            && self.lanes.get(lane).and_then(|queue| queue.ready.front()).is_some_and(may_go)
     }
 
-    /// Hands out one delivery of `kind`, if there is one. The caller decides how many may be under way.
-    pub fn dispatch(&mut self, kind: SlotKind, now: Timestamp) -> bool {
+    /// Hands out one delivery for `lane`, if there is one. The caller decides how many may be under way.
+    pub fn dispatch(&mut self, lane: &Lane, now: Timestamp) -> bool {
         self.now = now;
-        while self.has_ready(kind)
-            && let Some(key) = self.ready[kind].pop_front()
+        while self.has_ready(lane)
+            && let Some(key) = self.lanes.get_mut(lane).and_then(|queue| queue.ready.pop_front())
         {
             // A task that was stopped while it queued is left in the queue.
             if self.tasks.get_mut(key).is_some_and(|task| std::mem::take(&mut task.wants_slot)) {
@@ -104,7 +110,7 @@ impl Run {
 
     /// The message of a delivery that is under way, also for publishing it again.
     pub fn describe(&mut self, token: &Token) -> Option<Dispatch> {
-        let &(key, kind) = self.deliveries.get(token)?;
+        let (key, lane) = self.deliveries.get(token)?.clone();
         let phase = self.phase(key);
         let scope = self.scope(key, &phase);
         let task = &self.tasks[key];
@@ -115,13 +121,14 @@ impl Run {
             phase,
             attempt: task.record.attempts.max(1),
             key_seed: self.key_seed(key),
+            offered_at: self.now,
             scope: self.packer.fit_message(scope),
             checkpoint: task.record.checkpoint.clone(),
             is_retry: task.record.attempts > task.record.earlier_attempts + 1,
             alone: task.record.losses >= LOSSES_BEFORE_ALONE,
         };
         let span = self.traced.then(|| self.spec.trace.task(&task.path, self.state.resumes));
-        Some(Dispatch { token: token.clone(), kind, delivery, span })
+        Some(Dispatch { token: token.clone(), lane, delivery, span })
     }
 
     pub(super) fn key_seed(&self, key: TaskKey) -> u64 {
@@ -131,22 +138,23 @@ impl Run {
 
     pub(super) fn adopt_delivery(&mut self, key: TaskKey) {
         if let Some(token) = self.tasks[key].record.token.clone() {
-            let kind = self.slot_kind(key);
-            self.deliveries.insert(token, (key, kind));
-            self.outstanding[kind] += 1;
+            let lane = self.lane(key);
+            self.lanes.entry(lane.clone()).or_default().outstanding += 1;
+            self.deliveries.insert(token, (key, lane));
         }
     }
 
     /// From here on, a result under the task's token does not count.
     pub(super) fn withdraw_delivery(&mut self, key: TaskKey) -> Option<Token> {
         let token = self.tasks[key].record.token.take()?;
-        let (_, kind) = self.deliveries.remove(&token)?;
-        self.outstanding[kind] -= 1;
+        let (_, lane) = self.deliveries.remove(&token)?;
+        self.lanes.entry(lane).or_default().outstanding -= 1;
         Some(token)
     }
 
     pub(super) fn on_report(&mut self, Report { token, outcome, started_at, label, usage }: Report) {
         self.state.usage += usage;
+        self.effects.extend((usage.calls > 0).then_some(Effect::Measure(Measure::Used(usage))));
         // A late report is normal: its task was cancelled, timed out or redone meanwhile.
         let Some(&(key, _)) = self.deliveries.get(&token) else { return };
         self.withdraw_delivery(key);
@@ -207,6 +215,7 @@ impl Run {
             "attempt {failures} of {most} failed ({cause}); the next follows after {}",
             format_duration(delay)
         );
+        self.effects.push(Effect::Measure(Measure::Retried));
         self.leave_attempt(key);
         let record = &mut self.tasks[key].record;
         (record.error, record.outputs) = (Some(error.clone()), None);

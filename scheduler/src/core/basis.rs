@@ -66,7 +66,7 @@ impl Run {
             }
             Some(kept) if kept.basis == basis && is_step => {
                 let (status, item, carry) = (kept.status, record.item.take(), record.carry.take());
-                *record = TaskRecord { status: TaskStatus::Pending, item, carry, ..*kept };
+                *record = TaskRecord { status: TaskStatus::Pending, span_start: None, item, carry, ..*kept };
                 if record.fell_back {
                     (record.outputs, record.ended_at) = (None, None);
                     self.call_fallback(key);

@@ -1,6 +1,6 @@
 //! How a task ends, and how its parent hears of it.
 
-use wf_proto::{ErrorCode, Packed, RunStatus, TaskError, TaskStatus};
+use wf_proto::{ErrorCode, Packed, RunStatus, TaskError, TaskStatus, measure::Measure};
 use wf_workflow::plan::paths_inside;
 
 use super::{
@@ -112,12 +112,16 @@ impl Run {
         // A sequence reads its last step's item again after a restart.
         record.item = record.item.take().filter(|_| record.carry.is_some());
         record.ended_at.get_or_insert(self.now);
-        if let Some(start) = record.span_start.take() {
-            self.record_span(key, start);
-        }
+        let Task { record, path, node, .. } = &self.tasks[key];
+        self.effects.extend(self.span(path, *node, record).map(Effect::Span));
         if key == self.root {
             self.end_run();
         } else {
+            let (kind, took) = (
+                self.plan.nodes[*node].kind(),
+                record.started_at.zip(record.ended_at).map(|(start, end)| end.since(start)),
+            );
+            self.effects.push(Effect::Measure(Measure::TaskEnded { kind, status, took }));
             self.state.progress.remaining -= 1;
             self.state.progress.count(status, 1);
             self.agenda.push_back(Move::Settle(key));
@@ -134,6 +138,10 @@ impl Run {
         };
         (self.state.outputs, self.state.error) = (record.outputs.take(), record.error.take());
         self.state.ended_at = Some(self.now);
+        self.effects.push(Effect::Measure(Measure::RunEnded {
+            status: self.state.status,
+            took: self.now.since(self.spec.created_at),
+        }));
     }
 
     pub(super) fn settle(&mut self, key: TaskKey) {

@@ -101,7 +101,7 @@ impl Run {
     fn open(&mut self, key: TaskKey) {
         let record = &self.tasks[key].record;
         if key == self.root {
-            self.state.checked |= !self.plan.needs_check();
+            self.state.checked |= self.plan.pool_to_check().is_none();
             if !self.state.checked && record.token.is_none() {
                 self.enqueue(key);
             }

@@ -3,13 +3,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use wf_proto::{PAGE_ITEMS, Packed, Packer, TaskRecord, TaskStatus};
+use wf_proto::{PAGE_ITEMS, Packed, Packer, SealedPage, TaskRecord, TaskStatus};
 use wf_workflow::plan::{Node, item_indexes, item_path};
 
 use super::{
-    Move, Run,
+    Effect, Move, Run,
     failures::Failures,
     items::listed_error,
+    stored::page_key,
     task::{Idle, Inner, TaskKey},
 };
 
@@ -42,9 +43,15 @@ pub struct MapRun {
     failures: Failures,
     tolerated: Failures,
     errors: BTreeMap<usize, Packed>,
-    /// Pages of values, with the number still missing.
-    filling: BTreeMap<usize, (Vec<Packed>, usize)>,
+    /// Pages of values, by number.
+    filling: BTreeMap<usize, Filling>,
     sealed: BTreeMap<usize, Packed>,
+}
+
+struct Filling {
+    values: Vec<Packed>,
+    missing: usize,
+    succeeded: usize,
 }
 
 impl MapRun {
@@ -52,8 +59,8 @@ impl MapRun {
         self.succeeded == 0 && self.failures.count + self.tolerated.count >= FAILURES_WITHOUT_SUCCESS
     }
 
-    fn record(&mut self, index: usize, path: &str, record: &TaskRecord, body: &Node, packer: &mut Packer) {
-        self.ended += 1;
+    /// Counts an item that has ended.
+    fn count(&mut self, index: usize, path: &str, record: &TaskRecord) {
         match (record.status, &record.error) {
             (TaskStatus::Completed, _) => self.succeeded += 1,
             (TaskStatus::Failed, Some(error)) if record.handled => {
@@ -63,16 +70,47 @@ impl MapRun {
             (TaskStatus::Failed, _) => self.failures.add(path, record),
             _ => {}
         }
+    }
+
+    fn page_size(&self, number: usize) -> usize {
+        PAGE_ITEMS.min(self.total.saturating_sub(number * PAGE_ITEMS))
+    }
+
+    /// Returns the item's page, if that is now whole.
+    fn record(
+        &mut self,
+        index: usize,
+        path: &str,
+        record: &TaskRecord,
+        body: &Node,
+        packer: &mut Packer,
+    ) -> Option<SealedPage> {
+        self.ended += 1;
+        self.count(index, path, record);
         let number = index / PAGE_ITEMS;
-        let size = PAGE_ITEMS.min(self.total - number * PAGE_ITEMS);
-        let (values, missing) =
-            self.filling.entry(number).or_insert_with(|| (vec![Packed::default(); size], size));
-        values[index % PAGE_ITEMS] = body.value_of(record);
-        *missing -= 1;
-        if *missing == 0 {
-            self.sealed.insert(number, packer.shrink(Packed::List(std::mem::take(values))));
-            self.filling.remove(&number);
-        }
+        let size = self.page_size(number);
+        let page = self.filling.entry(number).or_insert_with(|| Filling {
+            values: vec![Packed::default(); size],
+            missing: size,
+            succeeded: 0,
+        });
+        page.values[index % PAGE_ITEMS] = body.value_of(record);
+        (page.missing, page.succeeded) =
+            (page.missing - 1, page.succeeded + usize::from(record.status == TaskStatus::Completed));
+        let Filling { values, succeeded, .. } =
+            (page.missing == 0).then(|| self.filling.remove(&number))??;
+        let values = packer.shrink(Packed::List(values));
+        self.sealed.insert(number, values.clone());
+        Some(SealedPage { values, succeeded })
+    }
+
+    fn restore(&mut self, number: usize, page: SealedPage) {
+        let size = self.page_size(number);
+        self.restored.resize(self.total, false);
+        self.restored.iter_mut().skip(number * PAGE_ITEMS).take(size).for_each(|restored| *restored = true);
+        (self.ended, self.unexpanded, self.succeeded) =
+            (self.ended + size, self.unexpanded - size, self.succeeded + page.succeeded);
+        self.sealed.insert(number, page.values);
     }
 }
 
@@ -88,12 +126,22 @@ impl Run {
         let mut indexes = item_indexes(&self.stored, &own_path, TaskRecord::has_begun);
         indexes.retain(|index| *index < map.total);
         map.restored = vec![false; indexes.last().map_or(0, |last| last + 1)];
-        map.unexpanded -= indexes.len();
+        self.pages
+            .remove(&own_path)
+            .into_iter()
+            .flatten()
+            .for_each(|(number, page)| map.restore(number, page));
         for index in indexes {
-            map.restored[index] = true;
             let path = item_path(&own_path, index);
+            if std::mem::replace(&mut map.restored[index], true) {
+                map.count(index, &path, &self.stored[&path]);
+                continue;
+            }
+            map.unexpanded -= 1;
             if self.stored[&path].status.has_ended() {
-                map.record(index, &path, &self.stored[&path], &plan.nodes[spec.task], &mut self.packer);
+                let page =
+                    map.record(index, &path, &self.stored[&path], &plan.nodes[spec.task], &mut self.packer);
+                self.seal(key, index, page);
                 if !retains {
                     self.stored.remove(&path);
                 }
@@ -117,11 +165,30 @@ impl Run {
         self.agenda.push_back(Move::Advance(key));
     }
 
+    /// Stores the page of the item `index`, unless the map is small, or a retry may need its records.
+    fn seal(&mut self, key: TaskKey, index: usize, page: Option<SealedPage>) {
+        let task = &self.tasks[key];
+        let is_large = task.record.opened.as_ref().is_some_and(|opened| opened.items > PAGE_ITEMS);
+        if let Some(page) = page.filter(|_| is_large && !self.retains_inside(key)) {
+            self.effects.push(Effect::Seal(page_key(&task.path, index / PAGE_ITEMS), page));
+        }
+    }
+
     pub(super) fn on_item_ended(&mut self, key: TaskKey, item: TaskKey) {
         let Some([task, ended]) = self.tasks.get_disjoint_mut([key, item]) else { return };
         let Inner::Map(map) = &mut task.inner else { return };
         map.live.remove(&item);
-        map.record(ended.index, &ended.path, &ended.record, &self.plan.nodes[ended.node], &mut self.packer);
+        let (index, page) = (
+            ended.index,
+            map.record(
+                ended.index,
+                &ended.path,
+                &ended.record,
+                &self.plan.nodes[ended.node],
+                &mut self.packer,
+            ),
+        );
+        self.seal(key, index, page);
         self.release(item);
         self.advance(key);
     }

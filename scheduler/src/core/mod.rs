@@ -21,6 +21,7 @@ mod resume;
 mod scope;
 mod sequence;
 mod spans;
+mod stored;
 mod task;
 
 use std::{
@@ -31,14 +32,15 @@ use std::{
 use bytes::Bytes;
 use slotmap::SlotMap;
 use wf_proto::{
-    Blob, Delivery, Hash, MapProgress, NodeId, Outcome, Packed, Packer, Phase, Progress, Report, RunId,
-    RunSpec, RunState, SlotKind, Slots, TaskError, TaskRecord, Timestamp, Token,
+    Blob, Delivery, Hash, Lane, MapProgress, NodeId, Outcome, Packed, Packer, Phase, Report, RunId, RunSpec,
+    RunState, SealedPage, TaskError, TaskRecord, Timestamp, Token,
+    measure::Measure,
     trace::{Span, SpanRef},
 };
 use wf_workflow::{Plan, plan::ROOT};
 
-pub use self::resume::reopen;
-use self::task::{Task, TaskKey};
+use self::task::{Inner, Task, TaskKey};
+pub use self::{resume::reopen, stored::Stored};
 
 const MOST_SHOWN: usize = 4;
 
@@ -63,17 +65,20 @@ pub enum Event {
 pub enum Effect {
     /// An encoded `TaskRecord`, or none to forget the task.
     Save(String, Option<Bytes>),
+    /// Under its key.
+    Seal(String, SealedPage),
     Blob(Blob),
     Deliver(Dispatch),
     Revoke(Token),
     Evaluate(Job),
     Span(Span),
+    Measure(Measure),
 }
 
 #[derive(Debug, Clone)]
 pub struct Dispatch {
     pub token: Token,
-    pub kind: SlotKind,
+    pub lane: Lane,
     pub delivery: Delivery,
     pub span: Option<SpanRef>,
 }
@@ -94,14 +99,6 @@ pub enum Work {
     LoadPage(Hash),
 }
 
-/// What the store holds of a run.
-pub struct Stored {
-    pub id: RunId,
-    pub spec: RunSpec,
-    pub state: RunState,
-    pub records: BTreeMap<String, TaskRecord>,
-}
-
 #[derive(Debug, Clone, Copy)]
 enum Move {
     /// All that the task needs has ended.
@@ -110,6 +107,13 @@ enum Move {
     Settle(TaskKey),
     /// The task may have more to start inside it, or be over.
     Advance(TaskKey),
+}
+
+#[derive(Default)]
+struct LaneQueue {
+    ready: VecDeque<TaskKey>,
+    /// Deliveries that are queued or executing.
+    outstanding: usize,
 }
 
 pub struct Run {
@@ -121,10 +125,11 @@ pub struct Run {
     root: TaskKey,
     /// Records that no task has taken up yet.
     stored: BTreeMap<String, TaskRecord>,
+    /// Likewise, for the maps.
+    pages: stored::SealedPages,
     agenda: VecDeque<Move>,
-    ready: Slots<VecDeque<TaskKey>>,
-    deliveries: HashMap<Token, (TaskKey, SlotKind)>,
-    outstanding: Slots,
+    lanes: BTreeMap<Lane, LaneQueue>,
+    deliveries: HashMap<Token, (TaskKey, Lane)>,
     timers: BTreeSet<(Timestamp, TaskKey)>,
     maps: BTreeSet<TaskKey>,
     /// Nothing more is dispatched, and the run fails with this once what is under way has ended.
@@ -139,8 +144,8 @@ pub struct Run {
 impl Run {
     /// Starts a run that has not ended, or takes it up where its records leave off.
     pub fn new(stored: Stored, plan: Arc<Plan>, now: Timestamp, seed: u64, traced: bool) -> Self {
-        let Stored { id, spec, mut state, records } = stored;
-        state.progress = Progress::default();
+        let Stored { id, spec, mut state, records, pages, left_out, was_taken_over } = stored;
+        state.progress = left_out;
         let declared = records.iter().filter(|(path, _)| !path.is_empty());
         declared.for_each(|(_, record)| state.progress.count(record.status, 1));
         let mut run = Self {
@@ -152,9 +157,9 @@ impl Run {
             root: TaskKey::default(),
             stored: records,
             agenda: VecDeque::new(),
-            ready: Slots::default(),
+            pages,
+            lanes: BTreeMap::new(),
             deliveries: HashMap::new(),
-            outstanding: Slots::default(),
             timers: BTreeSet::new(),
             maps: BTreeSet::new(),
             halt: None,
@@ -164,6 +169,9 @@ impl Run {
             now,
             traced,
         };
+        if traced && was_taken_over {
+            run.repeat_last_spans();
+        }
         run.root = run.create(ROOT, String::new(), None, 0);
         run.take_up(run.root);
         run.work_through_agenda();
@@ -216,9 +224,26 @@ impl Run {
         self.state.status.has_ended()
     }
 
-    /// Deliveries that are queued or executing.
-    pub fn outstanding(&self) -> Slots {
-        self.outstanding
+    /// The lanes that it has used, each with its deliveries that are queued or executing.
+    pub fn outstanding(&self) -> impl Iterator<Item = (&Lane, usize)> {
+        self.lanes.iter().map(|(lane, queue)| (lane, queue.outstanding))
+    }
+
+    /// The tasks that would be handed out if there were slots, a map's further items among them. A lane may come twice.
+    pub fn backlog(&self) -> impl Iterator<Item = (Lane, usize)> {
+        let ready = self.lanes.iter().map(|(lane, queue)| (lane.clone(), queue.ready.len()));
+        let items = self.maps.iter().filter_map(|&key| {
+            let (Inner::Map(map), Some(spec)) = (&self.tasks[key].inner, self.node(key).map()) else {
+                return None;
+            };
+            let first_step = self.plan.nodes[spec.task..].iter().find(|node| node.step().is_some())?;
+            let room = spec.concurrency.map_or(usize::MAX, |most| most.saturating_sub(map.live.len()));
+            Some((
+                Lane { pool: first_step.pool.clone(), kind: first_step.slot_kind(&Phase::Execute) },
+                map.unexpanded.min(room),
+            ))
+        });
+        ready.chain(items)
     }
 
     /// Whether a result under `token` would count.
@@ -241,6 +266,9 @@ impl Run {
         });
         let delayed = self.timers.iter().take(MOST_SHOWN).map(|&(_, key)| &self.tasks[key]);
         let mut state = self.state.clone();
+        state.progress.pools =
+            self.outstanding().filter(|(_, count)| *count > 0).map(|(lane, _)| lane.pool.clone()).collect();
+        state.progress.pools.dedup();
         state.progress.maps = maps.take(MOST_SHOWN).collect();
         state.progress.delayed =
             delayed.filter_map(|task| Some((task.path.clone(), task.record.reason.clone()?))).collect();

@@ -5,7 +5,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use futures_util::{StreamExt, TryStreamExt};
 use wf_backend::{Claim, Result, members::Roster};
-use wf_proto::{RunId, SlotKind, Slots, Token};
+use wf_proto::{
+    Lane, RunId, SlotKind, Token,
+    measure::{LaneLoad, Measure},
+};
 
 use super::Driver;
 use crate::core::Event;
@@ -29,11 +32,12 @@ impl Driver {
         let runs: Vec<(RunId, Claims)> = reads.buffer_unordered(READS_AT_ONCE).try_collect().await?;
         if runs.is_empty() {
             self.unclaimed.clear();
+            self.measure(&BTreeMap::new()).await;
             return Ok(());
         }
         // Read after the claims, so that it holds every worker that had registered by then.
         let roster = if backend.is_embedded() {
-            self.roster.borrow().clone()
+            self.slots.roster.borrow().clone()
         } else {
             Roster::read(&backend.store).await?
         };
@@ -59,9 +63,50 @@ impl Driver {
         Ok(())
     }
 
+    async fn queue_depth(&mut self, lane: &Lane) -> Option<usize> {
+        tokio::time::timeout(BROKER_PATIENCE, self.env.queue.depth(lane)).await.ok()?.ok()
+    }
+
+    async fn measure(&mut self, unclaimed: &BTreeMap<Lane, usize>) {
+        if !self.env.meter.is_on() {
+            return;
+        }
+        let pools: Vec<_> = self.slots.roster.borrow().pools().cloned().collect();
+        let served =
+            pools.into_iter().flat_map(|pool| SlotKind::ALL.map(|kind| Lane { pool: pool.clone(), kind }));
+        let outstanding: BTreeMap<Lane, usize> = served
+            .map(|lane| (lane, 0))
+            .chain(self.runs.outstanding().map(|(lane, count)| (lane.clone(), count)))
+            .collect();
+        let mut backlog: BTreeMap<Lane, usize> = outstanding.keys().map(|lane| (lane.clone(), 0)).collect();
+        self.runs
+            .iter()
+            .flat_map(|(_, run)| run.backlog())
+            .for_each(|(lane, count)| *backlog.entry(lane).or_default() += count);
+        let (mut lanes, mut is_broker_there) = (Vec::new(), true);
+        for (lane, backlog) in backlog {
+            let [unclaimed, outstanding] =
+                [unclaimed, &outstanding].map(|counts| counts.get(&lane).copied().unwrap_or(0));
+            let queue_depth = if is_broker_there { self.queue_depth(&lane).await } else { None };
+            is_broker_there = queue_depth.is_some();
+            lanes.push(LaneLoad {
+                slots: self.slots.of(&lane),
+                waiting: backlog + unclaimed,
+                running: outstanding.saturating_sub(unclaimed),
+                queue_depth,
+                lane,
+            });
+        }
+        self.env.meter.record(Measure::Standing {
+            partitions: self.partitions.len(),
+            runs: self.runs.iter().count(),
+            lanes,
+        });
+    }
+
     async fn republish(&mut self, runs: Vec<(RunId, Claims)>, has_loaded: bool) {
         let earlier = std::mem::take(&mut self.unclaimed);
-        let mut waiting: Slots<Vec<_>> = Slots::default();
+        let mut waiting: BTreeMap<Lane, Vec<_>> = BTreeMap::new();
         for (id, claims) in runs {
             let Some(owned) = self.runs.get_mut(&id) else { continue };
             for token in claims
@@ -71,18 +116,18 @@ impl Driver {
             {
                 let age = earlier.get(&token).map_or(0, |age| age + 1);
                 if let Some(dispatch) = owned.run.describe(&token) {
-                    waiting[dispatch.kind].push((id.clone(), dispatch, age));
+                    waiting.entry(dispatch.lane.clone()).or_default().push((id.clone(), dispatch, age));
                     self.unclaimed.insert(token, age);
                 }
             }
         }
-        for kind in SlotKind::ALL {
-            let waiting = std::mem::take(&mut waiting[kind]);
+        self.measure(&waiting.iter().map(|(lane, unclaimed)| (lane.clone(), unclaimed.len())).collect())
+            .await;
+        for (lane, waiting) in waiting {
             if !has_loaded && waiting.iter().all(|(.., age)| *age == 0) {
                 continue;
             }
-            let Ok(Ok(depth)) = tokio::time::timeout(BROKER_PATIENCE, self.env.queue.depth(kind)).await
-            else {
+            let Some(depth) = self.queue_depth(&lane).await else {
                 continue;
             };
             let some_are_missing = depth < waiting.len();

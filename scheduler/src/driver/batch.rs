@@ -2,15 +2,20 @@
 
 use indexmap::IndexSet;
 use wf_backend::{Error, Message, Result, Txn, Write, layout, members};
-use wf_proto::{RunId, RunState, Slots, codec, trace::Span};
+use wf_proto::{RunId, RunState, codec, measure::Measure, trace::Span};
 
-use super::{Driver, jobs::Pending, publisher::Publisher, runs::Tables};
+use super::{
+    Driver,
+    jobs::Pending,
+    publisher::{Messages, Publisher},
+    runs::Tables,
+};
 use crate::core::{Dispatch, Effect};
 
 #[derive(Default)]
 pub struct Batch {
     pub txn: Txn,
-    pub messages: Slots<Vec<Message>>,
+    pub messages: Messages,
     /// Runs whose state goes into this commit.
     changed: IndexSet<RunId>,
     /// Inboxes to trim, by index.
@@ -19,11 +24,12 @@ pub struct Batch {
     /// These read blobs, which this very commit may be the one to store.
     later_jobs: Vec<Pending>,
     spans: Vec<Span>,
+    measures: Vec<Measure>,
 }
 
 impl Batch {
-    pub fn publish(&mut self, run: &RunId, Dispatch { token, kind, delivery, span }: Dispatch) {
-        self.messages[kind].push(Message {
+    pub fn publish(&mut self, run: &RunId, Dispatch { token, lane, delivery, span }: Dispatch) {
+        self.messages.entry(lane).or_default().push(Message {
             run: run.clone(),
             token,
             parent_span: span,
@@ -43,7 +49,8 @@ impl Batch {
                     self.txn.writes.push(Write::Put(tables.tasks.clone(), path, record))
                 }
                 Effect::Save(path, None) => self.txn.delete(&tables.tasks, path),
-                Effect::Blob(blob) => self.txn.add_blobs([blob]),
+                Effect::Seal(key, page) => self.txn.put(&layout::pages(run), key, &page),
+                Effect::Blob(blob) => self.txn.add_blobs(run, [blob]),
                 Effect::Deliver(dispatch) => {
                     self.txn.offer(&tables.deliveries, &dispatch.token);
                     self.publish(run, dispatch);
@@ -51,6 +58,7 @@ impl Batch {
                 Effect::Revoke(token) => revoked.push(token),
                 Effect::Evaluate(job) => jobs.push(job),
                 Effect::Span(span) => self.spans.push(span),
+                Effect::Measure(measure) => self.measures.push(measure),
             }
         }
         self.txn.revoke(&tables.deliveries, &revoked);
@@ -75,6 +83,7 @@ impl Driver {
         self.batch.txn.put(&layout::run(id), layout::STATE, state);
         self.batch.txn.delete(&layout::live_runs(&self.env.backend.partition(id)), id.as_str());
         self.batch.txn.announce(id, state.status);
+        self.batch.txn.writes.push(Write::Clear(layout::pages(id)));
         self.runs.remove(id);
     }
 
@@ -86,13 +95,13 @@ impl Driver {
                 state => self.batch.txn.put(&owned.tables.run, layout::STATE, &state),
             }
         }
-        let Batch { mut txn, messages, read, quick_jobs, later_jobs, spans, .. } =
+        let Batch { mut txn, messages, read, quick_jobs, later_jobs, spans, measures, .. } =
             std::mem::take(&mut self.batch);
         txn.writes.extend(
             read.into_iter().map(|inbox| Write::Trim(self.inboxes[inbox].0.clone(), self.inboxes[inbox].1)),
         );
         txn.guards.extend(self.member.as_deref().map(members::still_registered));
-        let goes_early = self.runs.fit_in(self.roster.borrow().slots()) && Publisher::is_few(&messages);
+        let goes_early = Publisher::is_few(&messages) && self.runs.fit_in(|lane| self.slots.of(lane));
         if goes_early {
             self.publisher.send(messages.clone());
         }
@@ -106,6 +115,7 @@ impl Driver {
             self.publisher.send(messages)
         }
         self.evaluator.evaluate_aside(quick_jobs.into_iter().chain(later_jobs));
+        measures.into_iter().for_each(|measure| self.env.meter.record(measure));
         spans.into_iter().for_each(|span| self.env.tracer.record(|| span));
         Ok(())
     }

@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use wf_backend::{Cursor, Entry, Error, Result, layout};
-use wf_proto::{
-    Command, ErrorCode, Inbound, Resume, RunId, RunSpec, RunState, RunStatus, codec, codec::DecodeError,
-};
+use wf_backend::{Cursor, Entry, Error, Result, Write, layout};
+use wf_proto::{Command, ErrorCode, Inbound, Resume, RunId, RunSpec, RunState, RunStatus, codec};
 
 use super::{Driver, runs::Tables};
 use crate::core::{self, Event, Run, Stored};
@@ -26,6 +24,7 @@ impl Driver {
                 self.bring_in(&id, Arrival::TakenOver).await?;
             }
             self.inboxes.push((layout::inbox(&partition), Cursor::default()));
+            self.partitions.push(partition);
         }
         self.drain_inboxes().await
     }
@@ -57,6 +56,10 @@ impl Driver {
     }
 
     async fn obey(&mut self, run: &RunId, id: &str, command: Command) -> Result<()> {
+        // It was pruned just as the command was sent.
+        if self.runs.get_mut(run).is_none() && self.env.backend.run(run).await?.is_none() {
+            return Ok(());
+        }
         match command {
             Command::Cancel => self.runs.apply(run, Event::Cancel, self.env.backend.store.now()),
             Command::Resume(request) => {
@@ -96,12 +99,19 @@ impl Driver {
         let backend = &self.env.backend;
         let mut stored = if let Arrival::Started(spec, checked) = &arrival {
             let state = RunState { checked: *checked, ..RunState::default() };
-            Stored { id: id.clone(), spec: (**spec).clone(), state, records: Default::default() }
+            Stored::new(id.clone(), (**spec).clone(), state, Default::default())
         } else {
-            let (spec, state) =
-                backend.run(id).await?.ok_or_else(|| DecodeError::Damaged("the run is missing".into()))?;
-            self.has_loaded = true;
-            Stored { id: id.clone(), spec, state, records: backend.tasks(id).await? }
+            let Some((spec, state)) = backend.run(id).await? else { return Ok(()) };
+            let is_takeover = matches!(arrival, Arrival::TakenOver);
+            let pages =
+                if is_takeover { backend.store.table(&layout::pages(id)).await? } else { Default::default() };
+            let mut stored = Stored::new(id.clone(), spec, state, pages);
+            backend
+                .store
+                .scan(&layout::tasks(id), |path, bytes| Ok(stored.add_record(path, &bytes)?))
+                .await?;
+            (stored.was_taken_over, self.has_loaded) = (is_takeover, true);
+            stored
         };
         let request = if let Arrival::Resumed(request) = &arrival { Some(request) } else { None };
         let reloaded = request.and_then(|request| request.reload.as_ref());
@@ -111,6 +121,7 @@ impl Driver {
                 return Ok(());
             }
             let effects = core::reopen(&mut stored, &plan, request, fastrand::u32(1..));
+            self.batch.txn.writes.push(Write::Clear(layout::pages(id)));
             self.batch.add(id, &Tables::of(id), effects);
             reloaded.iter().for_each(|spec| self.batch.txn.put(&layout::run(id), layout::SPEC, spec));
         }

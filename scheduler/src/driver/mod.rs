@@ -8,6 +8,7 @@ mod audit;
 mod batch;
 mod inbox;
 mod jobs;
+mod partitions;
 mod publisher;
 mod runs;
 
@@ -20,10 +21,10 @@ use tokio::{
 };
 use tokio_util::sync::CancellationToken;
 use wf_backend::{Cursor, Entry, Name, Result, members::Roster};
-use wf_proto::{Slots, Token};
+use wf_proto::{Lane, Token};
 
 use self::{batch::Batch, jobs::Evaluator, publisher::Publisher, runs::Runs};
-use crate::{Scheduler, cluster};
+use crate::Scheduler;
 
 const AUDIT_EVERY: Duration = Duration::from_secs(3);
 const FOLLOW_FOR: Duration = Duration::from_secs(10);
@@ -36,7 +37,9 @@ pub struct Driver {
     env: Scheduler,
     /// In a cluster, the registration that every commit is guarded by.
     member: Option<String>,
-    roster: watch::Receiver<Roster>,
+    slots: LiveSlots,
+    /// The partitions of `inboxes`.
+    partitions: Vec<String>,
     /// Each owned partition's inbox, and how far it has been applied.
     inboxes: Vec<(Name, Cursor)>,
     runs: Runs,
@@ -49,14 +52,30 @@ pub struct Driver {
     has_loaded: bool,
 }
 
+struct LiveSlots {
+    roster: watch::Receiver<Roster>,
+    is_embedded: bool,
+}
+
+impl LiveSlots {
+    fn of(&self, lane: &Lane) -> usize {
+        if self.is_embedded {
+            self.roster.borrow().slots(&lane.kind.into())
+        } else {
+            self.roster.borrow().slots(lane)
+        }
+    }
+}
+
 impl Driver {
     pub fn new(env: Scheduler, member: Option<String>, roster: watch::Receiver<Roster>) -> Self {
         Self {
             publisher: Publisher::start(env.queue.clone()),
             evaluator: Evaluator::new(env.backend.values.clone()),
+            slots: LiveSlots { roster, is_embedded: env.backend.is_embedded() },
+            partitions: Vec::new(),
             env,
             member,
-            roster,
             inboxes: Vec::new(),
             runs: Runs::default(),
             batch: Batch::default(),
@@ -72,7 +91,7 @@ impl Driver {
         let mut stopped = std::pin::pin!(stop.cancelled());
         let mut is_audit_due = true;
         loop {
-            if is_audit_due && self.lease_partitions().await? {
+            if is_audit_due && self.rebalance().await? {
                 reading = None;
             }
             if std::mem::take(&mut is_audit_due) || self.has_loaded {
@@ -97,7 +116,7 @@ impl Driver {
                 Some(()) = OptionFuture::from(timer) => {}
                 Some(()) = OptionFuture::from(repeat) => self.publisher.repeat(|message| self.runs.awaits(&message.run, &message.token)),
                 _ = audits.tick() => is_audit_due = self.member.is_some(),
-                Ok(()) = self.roster.changed() => is_audit_due = true,
+                Ok(()) = self.slots.roster.changed() => is_audit_due = true,
                 () = &mut stopped => break,
             }
         }
@@ -107,28 +126,14 @@ impl Driver {
         self.commit().await
     }
 
-    /// Whether it got any.
-    async fn lease_partitions(&mut self) -> Result<bool> {
-        let Some(member) = &self.member else { return Ok(false) };
-        let partitions = cluster::lease_free_partitions(&self.env.backend, member).await?;
-        if partitions.is_empty() {
-            return Ok(false);
-        }
-        tracing::info!("took {} partition(s)", partitions.len());
-        self.adopt(partitions).await?;
-        Ok(true)
-    }
-
     /// Takes every run as far as it can go without waiting.
     async fn advance(&mut self) {
-        // Twice the slots: one delivery runs in each, and the next is already on its way.
-        let slots = self.roster.borrow().slots();
-        let window = Slots::from_fn(|kind| (2 * slots[kind]).max(SMALLEST_WINDOW));
         let began = Instant::now();
         loop {
             let now = self.env.backend.store.now();
             self.runs.fire_timers(now);
-            self.runs.dispatch(window, now);
+            // Twice the slots: one delivery runs in each, and the next is already on its way.
+            self.runs.dispatch(|lane| (2 * self.slots.of(lane)).max(SMALLEST_WINDOW), now);
             self.collect_effects();
             let answers =
                 self.evaluator.evaluate_quickly(std::mem::take(&mut self.batch.quick_jobs), began).await;

@@ -4,17 +4,21 @@
 //! a claim checks the store, and it hides the broker's delay. But such a message may get there first
 //! and lose its claim, so it is sent once more after the commit, unless its task has ended by then.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet, VecDeque},
+    sync::Arc,
+    time::Duration,
+};
 
 use tokio::{sync::mpsc, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 use wf_backend::{Message, Queue, persist};
-use wf_proto::{SlotKind, Slots};
+use wf_proto::Lane;
 
 const MOST_EARLY: usize = 8;
 const REPEAT_AFTER: Duration = Duration::from_millis(20);
 
-pub type Messages = Slots<Vec<Message>>;
+pub type Messages = BTreeMap<Lane, Vec<Message>>;
 
 pub struct Publisher {
     outgoing: mpsc::UnboundedSender<Messages>,
@@ -24,20 +28,21 @@ pub struct Publisher {
 }
 
 fn count(messages: &Messages) -> usize {
-    messages.0.iter().map(Vec::len).sum()
+    messages.values().map(Vec::len).sum()
 }
 
 impl Publisher {
     pub fn start(queue: Arc<dyn Queue>) -> Self {
         let (outgoing, mut waiting) = mpsc::unbounded_channel::<Messages>();
         let publishing = tokio::spawn(async move {
-            // Declares the queues, or the first messages would have nowhere to go.
-            for kind in SlotKind::ALL {
-                _ = persist(|| queue.depth(kind)).await;
-            }
+            let mut declared = HashSet::new();
             while let Some(messages) = waiting.recv().await {
-                for kind in SlotKind::ALL.into_iter().filter(|&kind| !messages[kind].is_empty()) {
-                    _ = persist(|| queue.publish(kind, messages[kind].clone())).await;
+                for (lane, messages) in messages.iter().filter(|(_, messages)| !messages.is_empty()) {
+                    // Or the first messages would have nowhere to go.
+                    if declared.insert(lane.clone()) {
+                        _ = persist(|| queue.depth(lane)).await;
+                    }
+                    _ = persist(|| queue.publish(lane, messages.clone())).await;
                 }
             }
         });
@@ -67,7 +72,7 @@ impl Publisher {
         while let Some((_, mut messages)) =
             self.repeats.pop_front_if(|(sent, _)| sent.elapsed() >= REPEAT_AFTER)
         {
-            messages.0.iter_mut().for_each(|messages| messages.retain(&is_awaited));
+            messages.values_mut().for_each(|messages| messages.retain(&is_awaited));
             self.send(messages);
         }
     }

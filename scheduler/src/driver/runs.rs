@@ -1,20 +1,25 @@
 //! The runs in memory. They take turns at the free slots, so that a huge map starves nobody.
 
-use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 
 use indexmap::IndexSet;
 use wf_backend::{Name, layout};
-use wf_proto::{RunId, SlotKind, Slots, Timestamp, Token};
+use wf_proto::{Lane, RunId, Timestamp, Token};
 
 use crate::core::{Event, Run};
 
 pub struct Owned {
     pub run: Run,
     pub tables: Tables,
-    /// What the totals in [`Runs`] hold of this run.
-    counted: Slots,
+    /// What the totals in [`Runs`] hold of this run: its deliveries, and whether it has a turn.
+    counted: BTreeMap<Lane, (usize, bool)>,
     timer: Option<Timestamp>,
-    has_turn: Slots<bool>,
+}
+
+#[derive(Default)]
+struct Turns {
+    waiting: VecDeque<RunId>,
+    outstanding: usize,
 }
 
 #[derive(Clone)]
@@ -35,27 +40,23 @@ pub struct Runs {
     all: HashMap<RunId, Owned>,
     /// Runs that may have effects to collect.
     touched: IndexSet<RunId>,
-    turns: Slots<VecDeque<RunId>>,
-    outstanding: Slots,
+    lanes: BTreeMap<Lane, Turns>,
     timers: BTreeSet<(Timestamp, RunId)>,
 }
 
 impl Runs {
     pub fn insert(&mut self, id: &RunId, run: Run) {
-        let owned = Owned {
-            run,
-            tables: Tables::of(id),
-            counted: Slots::default(),
-            timer: None,
-            has_turn: Slots::default(),
-        };
+        let owned = Owned { run, tables: Tables::of(id), counted: BTreeMap::new(), timer: None };
         self.all.insert(id.clone(), owned);
         self.change(id, |_| {});
     }
 
     pub fn remove(&mut self, id: &RunId) {
         if let Some(owned) = self.all.remove(id) {
-            SlotKind::ALL.into_iter().for_each(|kind| self.outstanding[kind] -= owned.counted[kind]);
+            owned
+                .counted
+                .into_iter()
+                .for_each(|(lane, (count, _))| self.lanes.entry(lane).or_default().outstanding -= count);
             owned.timer.map(|at| self.timers.remove(&(at, id.clone())));
         }
     }
@@ -67,14 +68,22 @@ impl Runs {
     pub fn with_deliveries(&self) -> Vec<RunId> {
         self.all
             .iter()
-            .filter(|(_, owned)| owned.counted != Slots::default())
+            .filter(|(_, owned)| owned.counted.values().any(|(count, _)| *count > 0))
             .map(|(id, _)| id.clone())
             .collect()
     }
 
     /// Whether every delivery under way has a slot.
-    pub fn fit_in(&self, slots: Slots) -> bool {
-        SlotKind::ALL.into_iter().all(|kind| self.outstanding[kind] <= slots[kind])
+    pub fn fit_in(&self, slots: impl Fn(&Lane) -> usize) -> bool {
+        self.outstanding().all(|(lane, count)| count == 0 || count <= slots(lane))
+    }
+
+    pub fn outstanding(&self) -> impl Iterator<Item = (&Lane, usize)> {
+        self.lanes.iter().map(|(lane, turns)| (lane, turns.outstanding))
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&RunId, &Run)> {
+        self.all.iter().map(|(id, owned)| (id, &owned.run))
     }
 
     pub fn awaits(&self, id: &RunId, token: &Token) -> bool {
@@ -96,14 +105,14 @@ impl Runs {
         if self.touched.last() != Some(id) {
             self.touched.insert(id.clone());
         }
-        let outstanding = owned.run.outstanding();
-        for kind in SlotKind::ALL {
-            self.outstanding[kind] = self.outstanding[kind] + outstanding[kind] - owned.counted[kind];
-            if owned.run.has_ready(kind) && !std::mem::replace(&mut owned.has_turn[kind], true) {
-                self.turns[kind].push_back(id.clone());
+        for (lane, outstanding) in owned.run.outstanding() {
+            let (turns, (counted, has_turn)) =
+                (self.lanes.entry(lane.clone()).or_default(), owned.counted.entry(lane.clone()).or_default());
+            turns.outstanding = turns.outstanding + outstanding - std::mem::replace(counted, outstanding);
+            if owned.run.has_ready(lane) && !std::mem::replace(has_turn, true) {
+                turns.waiting.push_back(id.clone());
             }
         }
-        owned.counted = outstanding;
         let timer = owned.run.next_timer();
         if timer != owned.timer {
             std::mem::replace(&mut owned.timer, timer).map(|at| self.timers.remove(&(at, id.clone())));
@@ -122,16 +131,17 @@ impl Runs {
         due.iter().for_each(|id| self.apply(id, Event::Tick, now));
     }
 
-    /// Fills the window, one delivery from each run in turn.
-    pub fn dispatch(&mut self, window: Slots, now: Timestamp) {
-        while let Some(kind) = SlotKind::ALL
-            .into_iter()
-            .find(|&kind| self.outstanding[kind] < window[kind] && !self.turns[kind].is_empty())
-            && let Some(id) = self.turns[kind].pop_front()
+    /// Fills each lane's window, one delivery from each run in turn.
+    pub fn dispatch(&mut self, window: impl Fn(&Lane) -> usize, now: Timestamp) {
+        while let Some((lane, turns)) = self
+            .lanes
+            .iter_mut()
+            .find(|(lane, turns)| !turns.waiting.is_empty() && turns.outstanding < window(lane))
+            && let (lane, Some(id)) = (lane.clone(), turns.waiting.pop_front())
         {
             if let Some(owned) = self.all.get_mut(&id) {
-                owned.has_turn[kind] = false;
-                self.change(&id, |run| run.dispatch(kind, now));
+                owned.counted.entry(lane.clone()).or_default().1 = false;
+                self.change(&id, |run| run.dispatch(&lane, now));
             }
         }
     }

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use fastrand::Rng;
 use wf_proto::{
     ErrorCode, Hash, NodeId, Outcome, Packed, Packer, Phase, Project, Report, Resume, RunId, RunSpec,
-    RunState, SlotKind, TaskRecord, TaskStatus, Timestamp, Token, Usage, Value, codec,
+    RunState, SealedPage, SlotKind, TaskRecord, TaskStatus, Timestamp, Token, Usage, Value, codec,
 };
 use wf_scheduler::core::{Dispatch, Effect, Event, Job, Run, Stored, Work, reopen};
 use wf_workflow::{Context, Plan, Site, plan::EdgeKind};
@@ -28,6 +28,7 @@ pub struct World {
     // These survive a restart.
     pub state: RunState,
     records: BTreeMap<String, TaskRecord>,
+    pages: BTreeMap<String, SealedPage>,
     blobs: HashMap<Hash, Bytes>,
     /// Each with the plan that its message names.
     deliveries: Vec<(Dispatch, Arc<Plan>)>,
@@ -64,6 +65,7 @@ impl World {
             jobs: Vec::new(),
             state: RunState::default(),
             records: BTreeMap::new(),
+            pages: BTreeMap::new(),
             blobs: HashMap::new(),
             deliveries: Vec::new(),
             reports: Vec::new(),
@@ -75,7 +77,8 @@ impl World {
         }
     }
 
-    fn stored(&self) -> Stored {
+    /// A resume takes no sealed pages.
+    fn stored(&self, pages: BTreeMap<String, SealedPage>) -> Stored {
         let spec = RunSpec {
             workflow: "generated".into(),
             file: "".into(),
@@ -88,12 +91,11 @@ impl World {
             nonce: 0,
             trace: Default::default(),
         };
-        Stored {
-            id: "run".parse::<RunId>().unwrap(),
-            spec,
-            state: self.state.clone(),
-            records: self.records.clone(),
-        }
+        let mut stored = Stored::new("run".parse::<RunId>().unwrap(), spec, self.state.clone(), pages);
+        self.records
+            .iter()
+            .for_each(|(path, record)| stored.add_record(path.clone(), &codec::encode(record)).unwrap());
+        stored
     }
 
     pub fn cancel_after(&mut self, steps: usize) {
@@ -102,7 +104,8 @@ impl World {
 
     /// Also mends every step. With `changed`, it takes the workflow as it now is.
     pub fn resume(&mut self, mut request: Resume) {
-        let mut stored = self.stored();
+        self.pages.clear();
+        let mut stored = self.stored(BTreeMap::new());
         // A step that has since been started with other inputs has given its result up.
         self.paid_for.retain(|path, _| {
             self.records
@@ -131,7 +134,13 @@ impl World {
             }
             let mut run = self.run.take().unwrap_or_else(|| {
                 self.jobs.clear();
-                Run::new(self.stored(), self.plan.clone(), self.now, self.random.u64(..), true)
+                Run::new(
+                    self.stored(self.pages.clone()),
+                    self.plan.clone(),
+                    self.now,
+                    self.random.u64(..),
+                    true,
+                )
             });
             self.commit(&mut run);
             if let Some(event) = self.next_event(&mut run) {
@@ -147,7 +156,7 @@ impl World {
     fn commit(&mut self, run: &mut Run) {
         self.carry_out(run.take_effects());
         self.state = run.state();
-        assert_eq!(run.outstanding().0.iter().sum::<usize>(), self.deliveries.len());
+        assert_eq!(run.outstanding().map(|(_, count)| count).sum::<usize>(), self.deliveries.len());
     }
 
     fn carry_out(&mut self, effects: Vec<Effect>) {
@@ -164,7 +173,8 @@ impl World {
                 }
                 Effect::Revoke(token) => self.deliveries.retain(|(dispatch, _)| dispatch.token != token),
                 Effect::Evaluate(job) => self.jobs.push(job),
-                Effect::Span(_) => {}
+                Effect::Seal(key, page) => drop(self.pages.insert(key, page)),
+                Effect::Span(_) | Effect::Measure(_) => {}
             }
         }
     }
@@ -174,13 +184,13 @@ impl World {
         if self.cancel_in == Some(0) {
             return Some(Event::Cancel);
         }
-        let has_ready = SlotKind::ALL.iter().any(|&kind| run.has_ready(kind));
+        let has_ready = SlotKind::ALL.iter().any(|&kind| run.has_ready(&kind.into()));
         let is_stuck =
             !has_ready && self.jobs.is_empty() && self.deliveries.is_empty() && run.next_timer().is_none();
         assert!(run.has_ended() || !is_stuck, "the run is stuck: {:#?}", self.statuses());
         match self.random.u8(..20) {
             0..6 if self.deliveries.len() < WINDOW => {
-                SlotKind::ALL.into_iter().for_each(|kind| _ = run.dispatch(kind, self.now))
+                SlotKind::ALL.into_iter().for_each(|kind| _ = run.dispatch(&kind.into(), self.now))
             }
             6..10 if !self.jobs.is_empty() => {
                 let job = self.jobs.swap_remove(self.random.usize(..self.jobs.len()));

@@ -4,6 +4,7 @@
 //! Calls of one async function share a process; if that dies, each of them runs again in one of its own.
 //! `shim.py` is the other side, and describes the protocol.
 
+mod environments;
 mod frames;
 mod pool;
 mod process;
@@ -26,14 +27,15 @@ use tokio::{
 use wf_proto::{ErrorCode, TaskError, Value};
 use wf_workflow::plan::Function;
 
+pub use self::environments::{Environment, Environments};
 use self::pool::{Input, Pool};
 use crate::{attempt::Attempt, log::TaskLog, process::Guardian};
 
 pub struct Python {
     program: PathBuf,
     guardian: Arc<Guardian>,
-    /// By the folders that their modules come from.
-    pools: Mutex<HashMap<[PathBuf; 2], RunningPool>>,
+    /// By their interpreter, and the folders that their modules come from.
+    pools: Mutex<HashMap<(PathBuf, [PathBuf; 2]), RunningPool>>,
     calls: AtomicU64,
 }
 
@@ -72,11 +74,30 @@ impl Python {
     }
 
     /// Modules come from the workflow's `folder` under `root`, and then from `root`.
-    fn pool(&self, root: &Path, folder: &Path) -> mpsc::UnboundedSender<Input> {
+    fn pool(
+        &self,
+        environment: Option<&Environment>,
+        root: &Path,
+        folder: &Path,
+    ) -> mpsc::UnboundedSender<Input> {
         let mut pools = self.pools.lock().unwrap_or_else(PoisonError::into_inner);
-        let start =
-            |paths: &[PathBuf; 2]| Pool::start(self.program.clone(), paths.clone(), self.guardian.clone());
-        pools.entry([root.join(folder), root.to_owned()]).or_insert_with_key(start).0.clone()
+        let key = (
+            environment.map_or_else(|| self.program.clone(), Environment::python),
+            [root.join(folder), root.to_owned()],
+        );
+        if !pools.contains_key(&key) {
+            // A snapshot that has been tidied away takes its pool along.
+            pools
+                .extract_if(|(_, [_, root]), _| !root.exists())
+                .for_each(|(_, (inputs, _))| _ = inputs.send(Input::Close));
+        }
+        pools
+            .entry(key)
+            .or_insert_with_key(|(program, paths)| {
+                Pool::start(program.clone(), paths.clone(), self.guardian.clone())
+            })
+            .0
+            .clone()
     }
 
     fn request(
@@ -102,12 +123,13 @@ impl Python {
     pub async fn signature(
         &self,
         function: &Function,
+        environment: Option<&Environment>,
         root: &Path,
         folder: &Path,
         work: &Path,
     ) -> Result<Signature, TaskError> {
         let (call, answer) = self.request(function, work);
-        _ = self.pool(root, folder).send(Input::Call(call));
+        _ = self.pool(environment, root, folder).send(Input::Call(call));
         serde_json::from_slice(&answer.await?).map_err(unreadable)
     }
 
@@ -128,7 +150,7 @@ impl Python {
         let arguments =
             format!("\"{}\",{}", attempt.site.idempotency_key(), Value::Object(keywords).to_json());
         let (call, answer) = self.request(function, attempt.site.folder);
-        let (id, pool) = (call.id, self.pool(root, folder));
+        let (id, pool) = (call.id, self.pool(attempt.environment.as_deref(), root, folder));
         _ = pool.send(Input::Call(Call {
             arguments: Some(arguments),
             log: Some(attempt.log.clone()),

@@ -1,5 +1,6 @@
 //! Values from text and from data files: JSON, JSONL, CSV, YAML or plain text.
 
+mod format;
 mod markdown;
 mod table;
 
@@ -7,7 +8,7 @@ use std::path::Path;
 
 use wf_proto::{Value, limits};
 
-pub use self::markdown::markdown;
+pub use self::{format::to_file, markdown::markdown};
 use crate::{Diagnostics, schema::SchemaPart, source, tree::Tree};
 
 /// Converts text to the first of the JSON `types` that it can be. With none, it stays text.

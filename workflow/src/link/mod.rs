@@ -24,7 +24,8 @@ type Resolved<'n> = Vec<Vec<(&'n Mention, Found)>>;
 
 pub fn link(lowering: Lowering) -> (Plan, Diagnostics) {
     let Lowering { mut diagnostics, models, nodes, notes, has_sensitive, .. } = lowering;
-    let mut plan = Plan { nodes, models, has_sensitive, ..Plan::default() };
+    let has_files = nodes.iter().flat_map(|node| &node.outputs).any(|output| output.file.is_some());
+    let mut plan = Plan { nodes, models, has_sensitive, has_files, ..Plan::default() };
     report_repeated_ids(&plan, &notes, &mut diagnostics);
     let references = roles::assign(&mut plan, &notes, &mut diagnostics);
     let resolved: Resolved<'_> =

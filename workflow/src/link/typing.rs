@@ -331,6 +331,10 @@ impl Typing<'_> {
     fn type_of_extraction(&mut self, id: NodeId, index: usize, span: Option<Span>) -> Type {
         let outputs = &self.plan.nodes[id].outputs;
         let names = match &outputs[index] {
+            Output { file: Some(_), .. } => {
+                let fields = [("path", "string"), ("size", "integer"), ("checksum", "string")];
+                return Type::record(fields.map(|(name, kind)| (name.into(), Type::scalar(kind))));
+            }
             Output { aggregate: Some(Aggregate::Collect), .. } => return Type::list(Type::default()),
             Output { aggregate: Some(_), .. } => None,
             Output { source: Some(source), .. } => source.only_names().cloned(),

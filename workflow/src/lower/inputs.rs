@@ -259,6 +259,15 @@ impl Lowering {
         }
     }
 
+    pub(super) fn encoding(&mut self, fields: &mut Fields<'_>) -> Encoding {
+        let encodings =
+            [("utf-8", Encoding::Text), ("base64", Encoding::Base64), ("binary", Encoding::Base64)];
+        fields
+            .take("encoding")
+            .and_then(|tree| self.choice(tree, "an encoding", &encodings))
+            .unwrap_or_default()
+    }
+
     fn file_source(
         &mut self,
         at: At,
@@ -266,9 +275,7 @@ impl Lowering {
         fields: &mut Fields<'_>,
         beside: &Beside<'_>,
     ) -> Option<FileSource> {
-        let encodings =
-            [("utf-8", Encoding::Text), ("base64", Encoding::Base64), ("binary", Encoding::Base64)];
-        let encoding = fields.take("encoding").and_then(|tree| self.choice(tree, "an encoding", &encodings));
+        let encoding = self.encoding(fields);
         let checksum = self.templated_field(at, fields, "checksum");
         let max_size = self.size(fields, "max_size");
         self.refuse_unavailable(fields, &["watch"]);
@@ -281,6 +288,6 @@ impl Lowering {
                 "paths are relative to the workflow's folder; `required: false` allows it to be missing";
             self.notes[at.0].missing_files.push(Diagnostic::error(error.message).at(main.span).help(help));
         }
-        Some(FileSource { path, encoding: encoding.unwrap_or_default(), checksum, max_size })
+        Some(FileSource { path, encoding, checksum, max_size })
     }
 }

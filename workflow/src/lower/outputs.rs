@@ -3,19 +3,22 @@
 use wf_proto::NodeId;
 
 use super::{
-    At, Lowering,
+    At, Lowering, Stage,
     fields::{Fields, Named},
 };
 use crate::{
     Expression,
-    plan::{Aggregate, Output},
+    diagnostic::Diagnostic,
+    plan::{Aggregate, FileOutput, Output},
     tree::Tree,
 };
 
-const UNAVAILABLE_KINDS: [&str; 33] = [
+const FILE_ADVICE: &str =
+    "declare it on a task that takes this value as an input; that task needs no executor";
+
+const UNAVAILABLE_KINDS: [&str; 32] = [
     "stream",
     "reference",
-    "file",
     "files",
     "directory",
     "artifact",
@@ -56,7 +59,7 @@ impl Lowering {
                 let help = "add `source: $.tasks.ID.outputs.result`";
                 self.fail::<()>(named.span, format!("the output `{}` has no `source`", named.name), help);
             }
-            outputs.push(self.output(&named, |this, source| this.expression(at, source)));
+            outputs.push(self.output(&named, None, |this, source| this.expression(at, source)));
         }
         outputs
     }
@@ -65,12 +68,16 @@ impl Lowering {
         let declared = self.named(tree, "output");
         self.notes[node].output_spans = declared.iter().map(|named| named.span).collect();
         self.notes[node].broken |= tree.is_some() && declared.is_empty();
-        declared.iter().map(|named| self.output(named, Self::local_expression)).collect()
+        declared
+            .iter()
+            .map(|named| self.output(named, Some(At(node, Stage::Body)), Self::local_expression))
+            .collect()
     }
 
     fn output(
         &mut self,
         named: &Named<'_>,
+        of_task: Option<At>,
         expression: impl FnOnce(&mut Self, &Tree) -> Option<Expression>,
     ) -> Output {
         let mut output = Output { name: named.name.clone(), ..Output::default() };
@@ -85,6 +92,10 @@ impl Lowering {
                 Some(kind) if kind.as_str().is_some_and(|kind| UNAVAILABLE_KINDS.contains(&kind)) => {
                     fields.abandon();
                     return this.unavailable(kind.span, &format!("type: {}", kind.as_str()?));
+                }
+                Some(kind) if kind.as_str() == Some("file") => {
+                    output.file = this.file_output(of_task, kind, fields).map(Box::new);
+                    None
                 }
                 Some(kind) if kind.as_str() != Some("data") => this.schema(kind),
                 _ => fields.take("schema").and_then(|schema| this.schema(schema)),
@@ -108,6 +119,51 @@ impl Lowering {
         output
     }
 
+    fn file_output(
+        &mut self,
+        of_task: Option<At>,
+        kind: &Tree,
+        fields: &mut Fields<'_>,
+    ) -> Option<FileOutput> {
+        let Some(at) = of_task else {
+            fields.abandon();
+            return self.fail(kind.span, "a file is the output of a task, not of the workflow", FILE_ADVICE);
+        };
+        let is_written = fields.entry("source").is_some();
+        for entry in ["encoding", "overwrite", "create_dirs"]
+            .into_iter()
+            .filter_map(|key| fields.entry(key))
+            .filter(|_| !is_written)
+        {
+            self.diagnostics.push(
+                Diagnostic::warning("without a `source`, the task itself writes the file")
+                    .at(entry.key_span)
+                    .help(format!("remove `{}`", entry.key)),
+            );
+        }
+        let mode = fields.take("mode").and_then(|tree| {
+            let mode = u32::from_str_radix(self.text(tree, "`mode`")?.trim_start_matches("0o"), 8)
+                .ok()
+                .filter(|mode| *mode <= 0o777);
+            mode.or_else(|| {
+                self.fail(tree.span, "this is no file mode", "write it in octal, as in `\"0644\"`")
+            })
+        });
+        let (encoding, overwrite) = (self.encoding(fields), self.flag(fields, "overwrite").unwrap_or(false));
+        let [create_dirs, checksum] =
+            ["create_dirs", "checksum"].map(|key| self.flag(fields, key).unwrap_or(true));
+        let tree = self.require(fields, "path", "out/report.md")?;
+        let source = self.text(tree, "a file's path")?;
+        Some(FileOutput {
+            path: self.template(at, &source, tree.span, false)?,
+            encoding,
+            overwrite,
+            create_dirs,
+            mode,
+            checksum,
+        })
+    }
+
     /// Once the task's kind is known: only a list of values can be aggregated, and it has no fields.
     pub(super) fn check_aggregates(&mut self, node: NodeId, fields: &Fields<'_>) {
         let Some(entry) = fields.entry("outputs").filter(|_| !self.notes[node].broken) else { return };
@@ -116,7 +172,13 @@ impl Lowering {
             (matches!(kind, "map" | "parallel"), matches!(kind, "map" | "parallel" | "loop" | "machine"));
         for output in self.nodes[node].outputs.clone() {
             let (name, span) = (&output.name, entry.key_span);
-            if !has_values && output.aggregate.is_some() {
+            if output.file.is_some() && self.nodes[node].step().is_none() {
+                self.fail::<()>(
+                    span,
+                    format!("`{name}` is a file, but a {kind} runs on no worker"),
+                    FILE_ADVICE,
+                );
+            } else if !has_values && output.aggregate.is_some() {
                 self.fail::<()>(
                     span,
                     format!("`{name}` aggregates, but this task has only one result"),

@@ -1,6 +1,6 @@
 //! A task: its id, its kind and its edges.
 
-use wf_proto::{NodeId, limits};
+use wf_proto::{NodeId, Pool, limits};
 
 use super::{At, Dependency, Form, Lowering, Role, Stage, fields::Fields, scalars::one_or_many};
 use crate::{
@@ -35,6 +35,7 @@ impl Lowering {
 
             this.nodes[node].inputs = this.inputs(node, fields.take("inputs"));
             this.nodes[node].outputs = this.task_outputs(node, fields.take("outputs"));
+            this.nodes[node].pool = this.pool(fields).unwrap_or_else(|| this.nodes[parent].pool.clone());
             this.policies_before_body(node, fields);
             match this.body(node, fields, in_graph) {
                 Some(body) => this.nodes[node].body = body,
@@ -51,11 +52,19 @@ impl Lowering {
                 fields.take("when").and_then(|when| this.expression(At(node, Stage::Gate), when));
             this.policies_after_body(node, fields);
             this.nodes[node].about = this.about(fields, &["name", "description", "metadata"]);
-            this.refuse_unavailable(fields, &["cache", "pool", "worktree", "merge"]);
+            this.refuse_unavailable(fields, &["cache", "worktree", "merge"]);
             Some(node)
         })?;
         self.notes[node].has_errors = self.diagnostics.errors > errors_before;
         Some(node)
+    }
+
+    fn pool(&mut self, fields: &mut Fields<'_>) -> Option<Pool> {
+        let tree = fields.take("pool")?;
+        self.text(tree, "`pool`")?
+            .parse()
+            .map(Some)
+            .unwrap_or_else(|cause| self.fail(tree.span, cause, "name it as `wf worker --pool` does"))
     }
 
     fn task_id(&mut self, node: NodeId, tree: &Tree, in_graph: bool) -> Option<Name> {

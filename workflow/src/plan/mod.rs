@@ -10,10 +10,13 @@ mod reads;
 mod step;
 mod wiring;
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use serde::{Deserialize, Serialize};
-use wf_proto::NodeId;
+use wf_proto::{NodeId, Pool};
 
 pub use self::{
     control::{Accumulator, Branch, Graph, Join, Machine, Map, State, Transition},
@@ -23,7 +26,7 @@ pub use self::{
     policy::{Edge, EdgeKind, ErrorMatch, Modification, OnError, Pattern, RetryPolicy},
     reads::{Local, PhaseReads, Reads, TaskRead},
     step::{Function, OutputSchema, Parser, Prompt, PromptText, Shell, Step},
-    wiring::{Aggregate, Encoding, FileSource, Input, Output, Parameter, Rule, Source, Test},
+    wiring::{Aggregate, Encoding, FileOutput, FileSource, Input, Output, Parameter, Rule, Source, Test},
 };
 
 pub const ROOT: NodeId = 0;
@@ -40,6 +43,10 @@ pub struct Plan {
     pub models: Models,
     /// Whether anything in it is marked `sensitive`.
     pub has_sensitive: bool,
+    /// Whether any task declares a file as an output.
+    pub has_files: bool,
+    /// The file of Python requirements, from the project's root.
+    pub requirements: Option<PathBuf>,
 }
 
 impl Plan {
@@ -74,9 +81,19 @@ impl Plan {
         &self.graph_around(node).1.folder
     }
 
-    /// Whether there is anything for [`wf_proto::Phase::Check`] to look at.
-    pub fn needs_check(&self) -> bool {
-        self.nodes.iter().any(|node| matches!(node.step(), Some(Step::Function(_) | Step::Prompt(_))))
+    /// Where [`wf_proto::Phase::Check`] runs, if there is anything for it to look at: in the default pool, unless no
+    /// step is there. Other pools are left out, since a run is not to wait for a worker that only a later task needs.
+    pub fn pool_to_check(&self) -> Option<&Pool> {
+        let steps = || self.nodes.iter().filter(|node| node.step().is_some());
+        let first = steps()
+            .map(|node| &node.pool)
+            .min()
+            .filter(|first| **first == Pool::default() || steps().all(|node| node.pool == **first))?;
+        steps()
+            .any(|node| {
+                node.pool == *first && matches!(node.step(), Some(Step::Function(_) | Step::Prompt(_)))
+            })
+            .then_some(first)
     }
 
     /// The tasks of a graph, each after all that it waits for.

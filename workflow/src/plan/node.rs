@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use wf_proto::{Fingerprint, NodeId, Phase, SlotKind, Value};
+use wf_proto::{Fingerprint, NodeId, Phase, Pool, SlotKind, Value};
 
 use super::{
     Accumulator, Branch, Edge, Graph, Input, Join, Machine, Map, Name, OnError, Output, PhaseReads, Reads,
@@ -55,6 +55,9 @@ pub struct Node {
     pub timeout: Option<Duration>,
     #[serde(skip_serializing_if = "OnError::is_fail")]
     pub on_error: OnError,
+    /// Its own, or that of the task around it.
+    #[serde(skip_serializing_if = "wf_proto::is_default")]
+    pub pool: Pool,
     pub reads: PhaseReads,
     pub fingerprint: Fingerprint,
 }

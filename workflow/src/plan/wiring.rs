@@ -90,6 +90,19 @@ pub struct Output {
     pub schema: Option<Schema>,
     pub optional: bool,
     pub sensitive: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file: Option<Box<FileOutput>>,
+}
+
+/// With a `source`, wf writes the file. Without, the task does.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct FileOutput {
+    pub path: Template,
+    pub encoding: Encoding,
+    pub overwrite: bool,
+    pub create_dirs: bool,
+    pub mode: Option<u32>,
+    pub checksum: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

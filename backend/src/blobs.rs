@@ -1,0 +1,102 @@
+//! Who needs each blob, so that `prune` can collect the others while runs go on.
+//!
+//! Every write of a blob names its owner and draws a new stamp. The collector reads the stamps first, and removes
+//! a blob only if its stamp is still the same. So it never takes one that has found a new user meanwhile.
+
+use std::{
+    collections::{HashMap, HashSet},
+    time::Duration,
+};
+
+use serde::{Deserialize, Serialize};
+use wf_proto::{Blob, Hash, RunId, Timestamp, codec};
+
+use crate::{Backend, Guard, Result, Txn, Write, layout};
+
+/// For the files of a snapshot, which are uploaded before there is a run to own them.
+const HELD_FOR: Duration = Duration::from_secs(60 * 60);
+/// Smaller blobs are sent without asking whether the store has them.
+const WORTH_ASKING: usize = 16 << 10;
+const REMOVED_AT_ONCE: usize = 256;
+
+#[derive(Serialize, Deserialize)]
+struct Stamp {
+    nonce: u64,
+    held_until: Timestamp,
+}
+
+impl Txn {
+    fn stamp(&mut self, hash: &Hash, held_until: Timestamp) {
+        self.put(&layout::blob_stamps(), hash.as_str(), &Stamp { nonce: fastrand::u64(..), held_until });
+    }
+
+    /// `owner` is a run or a batch, which exists by the end of this transaction.
+    pub fn add_blobs(&mut self, owner: &RunId, blobs: impl IntoIterator<Item = Blob>) {
+        for blob in blobs {
+            self.stamp(&blob.hash, Timestamp::default());
+            self.put(&layout::blob_owners(), format!("{} {owner}", blob.hash), &());
+            self.writes.push(Write::Blob(blob));
+        }
+    }
+}
+
+impl Backend {
+    /// Stores pieces of a snapshot's files. They last for an hour, and then for as long as a run's snapshot lists them.
+    pub async fn upload(&self, blobs: Vec<Blob>) -> Result<()> {
+        let (mut holding, mut rest) = (Txn::default(), Txn::default());
+        blobs.iter().for_each(|blob| holding.stamp(&blob.hash, self.store.now() + HELD_FOR));
+        let (large, small): (Vec<Blob>, _) =
+            blobs.into_iter().partition(|blob| blob.bytes.len() > WORTH_ASKING);
+        holding.writes.extend(small.into_iter().map(Write::Blob));
+        self.commit_surely(&holding).await?;
+        let stored = self.store.has_blobs(large.iter().map(|blob| blob.hash.clone()).collect()).await?;
+        rest.writes.extend(
+            large.into_iter().zip(stored).filter_map(|(blob, stored)| (!stored).then_some(Write::Blob(blob))),
+        );
+        if !rest.writes.is_empty() {
+            self.commit_surely(&rest).await?;
+        }
+        Ok(())
+    }
+
+    /// Removes the blobs that nothing needs, and returns their number. `needed` gives the owners that exist
+    /// and the pieces that their snapshots list; it is awaited once the stamps have been read.
+    pub(crate) async fn collect_blobs(
+        &self,
+        needed: impl Future<Output = Result<(HashSet<RunId>, HashSet<Hash>)>>,
+    ) -> Result<usize> {
+        let (mut stamps, mut owners) = (HashMap::new(), HashMap::<String, Vec<String>>::new());
+        self.store.scan(&layout::blob_stamps(), |hash, stamp| Ok(_ = stamps.insert(hash, stamp))).await?;
+        let note_owner = |key: String, _| {
+            Ok(key
+                .split_once(' ')
+                .into_iter()
+                .for_each(|(hash, owner)| owners.entry(hash.into()).or_default().push(owner.into())))
+        };
+        self.store.scan(&layout::blob_owners(), note_owner).await?;
+        let (alive, listed) = needed.await?;
+
+        let mut removals = Vec::new();
+        for (hash, stamp) in stamps {
+            let is_held = codec::decode::<Stamp>(&stamp)?.held_until > self.store.now()
+                || listed.contains(&hash.as_str().into());
+            let is_alive = |owner: &String| owner.parse().is_ok_and(|owner| alive.contains(&owner));
+            let (living, gone): (Vec<String>, _) =
+                owners.remove(&hash).unwrap_or_default().into_iter().partition(is_alive);
+            let mut txn = Txn::guarded([Guard::OneOf(layout::blob_stamps(), hash.clone(), vec![stamp])]);
+            gone.iter().for_each(|owner| txn.delete(&layout::blob_owners(), format!("{hash} {owner}")));
+            let goes = living.is_empty() && !is_held;
+            if goes {
+                txn.writes.push(Write::DeleteBlob(hash.as_str().into()));
+                txn.delete(&layout::blob_stamps(), hash);
+            }
+            removals.extend((!txn.writes.is_empty()).then_some((txn, goes)));
+        }
+        let mut removed = 0;
+        for some in removals.chunks(REMOVED_AT_ONCE) {
+            let held = self.store.commit_all(some.iter().map(|(txn, _)| txn.clone()).collect()).await?;
+            removed += held.into_iter().zip(some).filter(|(held, (_, goes))| *held && *goes).count();
+        }
+        Ok(removed)
+    }
+}

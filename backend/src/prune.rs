@@ -1,0 +1,111 @@
+//! Removing runs that have ended.
+
+use std::collections::{BTreeMap, HashSet};
+
+use futures_util::future::try_join_all;
+use wf_proto::{Batch, Hash, Project, RunId, RunSpec, RunState, Snapshot, SnapshotEntry, Timestamp, codec};
+
+use crate::{Backend, Guard, Result, Txn, Write, layout};
+
+const RUNS_AT_ONCE: usize = 256;
+
+#[derive(Debug, Default)]
+pub struct Pruned {
+    pub runs: Vec<RunId>,
+    pub blobs: usize,
+}
+
+type Found = (RunId, RunSpec, RunState);
+
+impl Backend {
+    async fn all_runs(&self) -> Result<Vec<Found>> {
+        let mut found = Vec::new();
+        for ids in self.runs_starting_with("", usize::MAX).await?.chunks(RUNS_AT_ONCE) {
+            let runs = try_join_all(ids.iter().map(|id| self.run(id))).await?;
+            found.extend(
+                ids.iter()
+                    .zip(runs)
+                    .filter_map(|(id, run)| run.map(|(spec, state)| (id.clone(), spec, state))),
+            );
+        }
+        Ok(found)
+    }
+
+    /// Removes the runs that ended before `cutoff`, of `only` if that names any, and then the blobs that nothing needs.
+    /// A batch goes whole or not at all, since it would run a missing row again.
+    pub async fn prune(&self, cutoff: Timestamp, only: &[RunId], is_dry: bool) -> Result<Pruned> {
+        let mut batches: BTreeMap<String, Batch> = self.store.table(&layout::batches()).await?;
+        let mut groups: BTreeMap<RunId, Vec<Found>> =
+            batches.keys().filter_map(|id| Some((id.parse().ok()?, Vec::new()))).collect();
+        for run in self.all_runs().await? {
+            groups.entry(run.0.batch().unwrap_or(run.0.clone())).or_default().push(run);
+        }
+        let mut due = Vec::new();
+        for (id, runs) in groups.into_iter().filter(|(id, _)| only.is_empty() || only.contains(id)) {
+            let batch = batches.remove(id.as_str());
+            let is_old = runs.iter().all(|(.., state)| state.ended_at.is_some_and(|end| end < cutoff))
+                && batch.as_ref().is_none_or(|batch| batch.spec.created_at < cutoff);
+            if !is_old || (self.is_embedded() && !self.is_ownerless(&id)) {
+                continue;
+            }
+            if batch.is_some() && !is_dry {
+                let writes = vec![
+                    Write::Delete(layout::batches(), id.to_string()),
+                    Write::Clear(layout::batch_events(&id)),
+                ];
+                self.store.commit(Txn { writes, ..Txn::default() }).await?;
+            }
+            due.extend(runs);
+        }
+        if is_dry {
+            return Ok(Pruned { runs: due.into_iter().map(|(id, ..)| id).collect(), blobs: 0 });
+        }
+        let mut pruned = Pruned::default();
+        for runs in due.chunks(RUNS_AT_ONCE) {
+            pruned
+                .runs
+                .extend(try_join_all(runs.iter().map(|run| self.remove(run))).await?.into_iter().flatten());
+        }
+        pruned.blobs = self.collect_blobs(self.owners_and_their_files()).await?;
+        self.store.compact().await?;
+        Ok(pruned)
+    }
+
+    /// Unless it is being resumed.
+    async fn remove(&self, (id, spec, _): &Found) -> Result<Option<RunId>> {
+        let mut rows = BTreeMap::new();
+        self.store.scan(&layout::run(id), |key, value| Ok(_ = rows.insert(key, value))).await?;
+        let Some(state) = rows.remove(layout::STATE) else { return Ok(None) };
+        if !codec::decode::<RunState>(&state)?.status.has_ended()
+            || rows.values().any(|is_applied| *is_applied == codec::encode(&false))
+        {
+            return Ok(None);
+        }
+        let mut txn = Txn::guarded([Guard::OneOf(layout::run(id), layout::STATE.into(), vec![state])]);
+        txn.writes.extend(layout::all_of(id).map(Write::Clear));
+        txn.writes.push(Write::Unindex(layout::run_ids(), id.to_string()));
+        txn.writes.push(Write::Unindex(layout::run_times(), layout::run_time_key(spec.created_at, id)));
+        Ok(self.store.commit(txn).await?.then(|| id.clone()))
+    }
+
+    async fn owners_and_their_files(&self) -> Result<(HashSet<RunId>, HashSet<Hash>)> {
+        let batches = self
+            .store
+            .table::<Batch>(&layout::batches())
+            .await?
+            .into_iter()
+            .filter_map(|(id, batch)| Some((id.parse().ok()?, batch.spec.project)));
+        let runs = self.all_runs().await?.into_iter().map(|(id, spec, _)| (id, spec.project));
+        let (owners, projects): (HashSet<RunId>, HashSet<Project>) = batches.chain(runs).unzip();
+        let mut listed = HashSet::new();
+        for project in projects {
+            let Project::Snapshot(hash) = project else { continue };
+            for (_, entry) in self.values.decode::<Snapshot>(&hash).await?.0 {
+                if let SnapshotEntry::File { chunks, .. } = entry {
+                    listed.extend(chunks);
+                }
+            }
+        }
+        Ok((owners, listed))
+    }
+}

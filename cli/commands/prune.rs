@@ -1,0 +1,69 @@
+//! `wf prune`
+
+use std::time::Duration;
+
+use wf_backend::Pruned;
+use wf_client::{Error, Result};
+use wf_proto::{Timestamp, Value};
+
+use super::Invocation;
+use crate::{
+    args::PruneArgs,
+    exit::Exit,
+    terminal::{self, count},
+};
+
+const USUAL_AGE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
+
+pub async fn prune(invocation: &Invocation, args: PruneArgs) -> Result<Exit> {
+    let age = args.older_than.unwrap_or(if args.runs.is_empty() { USUAL_AGE } else { Duration::ZERO });
+    let mut pruned = Pruned::default();
+    if let Some(client) = invocation.open(&invocation.settings()?).await? {
+        let mut only = Vec::new();
+        for name in &args.runs {
+            let id = match client.batch(name).await? {
+                Some(batch) => batch.id,
+                None => match client.find(name).await? {
+                    run if run.id.batch().is_some() => {
+                        return Err(Error::Usage(format!(
+                            "{} is one row; an `--each` is removed as a whole",
+                            run.id
+                        )));
+                    }
+                    run if !run.state.status.has_ended() => {
+                        return Err(Error::Usage(format!(
+                            "run {} is {}; cancel it first",
+                            run.id, run.state.status
+                        )));
+                    }
+                    run => run.id,
+                },
+            };
+            only.push(id);
+        }
+        let cutoff = Timestamp(
+            client.backend.store.now().0.saturating_sub(age.as_micros().try_into().unwrap_or(i64::MAX)),
+        );
+        pruned = client.backend.prune(cutoff, &only, args.dry_run).await?;
+    }
+    let which = if age.is_zero() {
+        String::new()
+    } else {
+        format!(
+            " that ended over {} ago",
+            if age == USUAL_AGE { "30 days".into() } else { humantime::format_duration(age).to_string() }
+        )
+    };
+    let runs = count(pruned.runs.len(), "run");
+    if args.format.json {
+        terminal::print_json(&Value::object([
+            ("runs", pruned.runs.iter().map(|id| Value::from(id.as_str())).collect()),
+            ("blobs", pruned.blobs.into()),
+        ]))?;
+    } else if args.dry_run {
+        terminal::print(format_args!("Would remove {runs}{which}"))?;
+    } else {
+        terminal::print(format_args!("Removed {runs}{which}, and {}", count(pruned.blobs, "blob")))?;
+    }
+    Ok(Exit::Done)
+}

@@ -1,0 +1,79 @@
+//! `wf workers`
+
+use wf_client::{Client, Error, MemberView, Result};
+use wf_proto::{Pool, Role, SlotKind, Value};
+
+use super::Invocation;
+use crate::{
+    args::Format,
+    exit::Exit,
+    terminal::{self, count},
+};
+
+pub async fn workers(invocation: &Invocation, format: Format) -> Result<Exit> {
+    let settings = invocation.settings()?;
+    if settings.services.is_none() {
+        return Err(Error::Usage("only a cluster has workers; set WF_AMQP_URL and WF_REDIS_URL".into()));
+    }
+    let client = Client::connect(&settings, invocation.tracer.clone()).await?;
+    let members = client.members().await?;
+    if format.json {
+        return terminal::print_json(&members.iter().map(to_json).collect()).map(|()| Exit::Done);
+    }
+    let rows = members.iter().map(|MemberView { id, member, load }| {
+        let (role, pools, slots, load) = match &member.role {
+            Role::Scheduler => ("scheduler", String::new(), String::new(), count(*load, "partition")),
+            Role::Worker { slots, pools } => {
+                let slots = SlotKind::ALL.map(|kind| format!("{}={}", kind.name(), slots[kind])).join(",");
+                (
+                    "worker",
+                    pools.iter().map(Pool::name).collect::<Vec<_>>().join(","),
+                    slots,
+                    count(*load, "task"),
+                )
+            }
+        };
+        let up = indicatif::HumanDuration(client.backend.store.now().since(member.started_at));
+        let load = if member.is_draining { load + ", draining" } else { load };
+        vec![
+            id.clone(),
+            role.into(),
+            terminal::one_line(&format!("{}:{}", member.host, member.pid), 80),
+            member.version.clone(),
+            up.to_string(),
+            pools,
+            slots,
+            load,
+        ]
+    });
+    let header =
+        ["ID", "ROLE", "PROCESS", "VERSION", "UP", "POOLS", "SLOTS", "HOLDS"].map(str::to_owned).into();
+    terminal::print(terminal::table(&std::iter::once(header).chain(rows).collect::<Vec<_>>()))?;
+    client
+        .hindrance(&Vec::from_iter(client.wanted_pools().await?))
+        .await?
+        .into_iter()
+        .for_each(terminal::warn);
+    Ok(Exit::Done)
+}
+
+fn to_json(MemberView { id, member, load }: &MemberView) -> Value {
+    let own = match &member.role {
+        Role::Scheduler => vec![("role", "scheduler".into()), ("partitions", (*load).into())],
+        Role::Worker { slots, pools } => vec![
+            ("role", "worker".into()),
+            ("pools", pools.iter().map(|pool| Value::from(pool.name())).collect()),
+            ("slots", Value::object(SlotKind::ALL.map(|kind| (kind.name(), slots[kind].into())))),
+            ("running", (*load).into()),
+            ("draining", member.is_draining.into()),
+        ],
+    };
+    let shared = [
+        ("id", id.as_str().into()),
+        ("host", member.host.as_str().into()),
+        ("pid", member.pid.into()),
+        ("version", member.version.as_str().into()),
+        ("started_at", member.started_at.to_string().into()),
+    ];
+    Value::object(shared.into_iter().chain(own))
+}

@@ -1,0 +1,101 @@
+//! What stands in the way of runs: the store's settings, and processes that are missing.
+
+use std::collections::{BTreeSet, HashMap};
+
+use futures_util::future::try_join_all;
+use wf_backend::{Backend, Durability, Health, layout, members::Roster};
+use wf_proto::{Member, Pool, RunId};
+
+use crate::{Client, Error, Result, Settings};
+
+pub struct MemberView {
+    pub id: String,
+    pub member: Member,
+    /// A scheduler's partitions, or the tasks that a worker holds.
+    pub load: usize,
+}
+
+/// Why no process may use such a store, if that is so.
+pub fn store_problem(health: &Health, settings: &Settings) -> Option<String> {
+    let (service, accepts_volatile) = (&health.service, settings.services.as_ref()?.accepts_volatile_redis);
+    // The `volatile-` policies take only keys that expire, and none of wf's do.
+    match &health.eviction {
+        Some(policy) if !policy.starts_with("volatile") => Some(format!(
+            "{service} can evict wf's keys under `maxmemory-policy {policy}`; set `maxmemory-policy noeviction`"
+        )),
+        _ if health.durability == Durability::None && !accepts_volatile => Some(format!(
+            "{service} keeps nothing on disk, so its restart would lose every run; set `appendonly yes` and `appendfsync always`, or accept that with WF_ACCEPT_VOLATILE_REDIS=1"
+        )),
+        _ => None,
+    }
+}
+
+/// What the cluster lacks to run tasks in `pools`, and the command that supplies it.
+pub fn hindrance<'a>(roster: &Roster, pools: impl IntoIterator<Item = &'a Pool>) -> Option<String> {
+    let unserved = pools.into_iter().find(|pool| roster.pools().all(|served| served != *pool));
+    match unserved {
+        _ if roster.schedulers().next().is_none() => {
+            Some("the cluster has no scheduler; start `wf scheduler`".into())
+        }
+        Some(pool) if *pool == Pool::default() => {
+            Some("the cluster has no worker in the default pool; start `wf worker`".into())
+        }
+        Some(pool) => {
+            Some(format!("the cluster has no worker in the pool `{pool}`; start `wf worker --pool {pool}`"))
+        }
+        None => None,
+    }
+}
+
+impl Client {
+    pub async fn insist_on_safe_store(&self, settings: &Settings) -> Result<()> {
+        if self.backend.is_embedded() {
+            return Ok(());
+        }
+        store_problem(&self.backend.store.health().await?, settings)
+            .map_or(Ok(()), |problem| Err(Error::Usage(problem)))
+    }
+
+    /// Why tasks in `pools` cannot run now, if they cannot.
+    pub async fn hindrance(&self, pools: &[Pool]) -> Result<Option<String>> {
+        if self.backend.is_embedded() {
+            return Ok(None);
+        }
+        match self.backend.store.health().await? {
+            Health { is_full: true, service, .. } => Ok(Some(wf_backend::Error::Full(service).to_string())),
+            _ => Ok(hindrance(&Roster::read(&self.backend.store).await?, pools)),
+        }
+    }
+
+    async fn live_runs(&self) -> Result<Vec<RunId>> {
+        let tables: Vec<_> =
+            Backend::leased_partitions().map(|partition| layout::live_runs(&partition)).collect();
+        let live = try_join_all(tables.iter().map(|table| self.backend.store.table::<()>(table))).await?;
+        Ok(live.iter().flat_map(|runs| runs.keys()).filter_map(|id| id.parse().ok()).collect())
+    }
+
+    /// Those that a cluster's runs have deliveries for.
+    pub async fn wanted_pools(&self) -> Result<BTreeSet<Pool>> {
+        let runs = try_join_all(self.live_runs().await?.iter().map(|id| self.backend.run(id))).await?;
+        Ok(runs.into_iter().flatten().flat_map(|(_, state)| state.progress.pools).collect())
+    }
+
+    /// Schedulers first, each kind by age.
+    pub async fn members(&self) -> Result<Vec<MemberView>> {
+        let Roster { members, leases } = Roster::read(&self.backend.store).await?;
+        let deliveries =
+            try_join_all(self.live_runs().await?.iter().map(|id| self.backend.deliveries(id))).await?;
+        let holders = deliveries
+            .into_iter()
+            .flat_map(|claims| claims.into_values().flatten())
+            .map(|claim| claim.worker);
+        let mut loads: HashMap<String, usize> = HashMap::new();
+        holders.chain(leases.into_values()).for_each(|id| *loads.entry(id).or_default() += 1);
+        let mut views: Vec<_> = members
+            .into_iter()
+            .map(|(id, member)| MemberView { load: loads.remove(&id).unwrap_or(0), id, member })
+            .collect();
+        views.sort_by_key(|view| (view.member.role != wf_proto::Role::Scheduler, view.member.started_at));
+        Ok(views)
+    }
+}
