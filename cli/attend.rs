@@ -8,6 +8,8 @@ use wf_proto::{RunId, RunStatus, SlotKind};
 
 use crate::{engine::Engine, exit::Exit, progress, report, signals::StopSignals, terminal};
 
+const PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
+
 pub struct Attendance<'a> {
     pub client: &'a Client,
     pub settings: &'a Settings,
@@ -92,7 +94,6 @@ impl Attendance<'_> {
 
     /// `None` if no scheduler has applied the command within a few seconds; it is kept for the next one.
     pub async fn until_applied(&self) -> Result<Option<Run>> {
-        const PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
         tokio::time::timeout(PATIENCE, self.client.wait(&self.run, self.command.as_deref(), |_| true))
             .await
             .ok()
@@ -101,8 +102,16 @@ impl Attendance<'_> {
 
     /// `None` if a signal came first.
     async fn until_ended(&self, signals: &mut StopSignals) -> Result<Option<Run>> {
+        let tell_how_to_return = |_: &Error| {
+            if !self.client.backend.is_embedded() {
+                terminal::say(format_args!(
+                    "To wait for the run again: {}",
+                    report::command(self.settings, "wait", &self.run)
+                ));
+            }
+        };
         tokio::select! {
-            ended = self.client.wait(&self.run, self.command.as_deref(), RunStatus::has_ended) => ended.map(Some),
+            ended = self.client.wait(&self.run, self.command.as_deref(), RunStatus::has_ended) => ended.map(Some).inspect_err(tell_how_to_return),
             () = signals.next() => Ok(None),
             never = progress::show(self.client, &self.run) => match never {},
         }
@@ -111,7 +120,11 @@ impl Attendance<'_> {
     async fn conclude(&self, ended: Option<Run>) -> Result<Exit> {
         let run = match ended {
             Some(run) => run,
-            None => self.client.find(self.run.as_str()).await?,
+            // A signal ends the command promptly, even while the store is away.
+            None => match tokio::time::timeout(PATIENCE, self.client.find(self.run.as_str())).await {
+                Ok(run) => run?,
+                Err(_) => return Ok(Exit::Interrupted),
+            },
         };
         report::conclude(self.client, self.settings, &run).await
     }

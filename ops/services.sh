@@ -11,12 +11,17 @@ find_programs() {
     redis=$(command -v redis-server) && rabbitmq=$(command -v rabbitmq-server)
 }
 
+conda=$(command -v micromamba || command -v mamba || command -v conda || true)
+
+# from_conda_forge FOLDER PACKAGE…
+from_conda_forge() {
+    echo "Installing ${*:2} from conda-forge into $build/$1" >&2
+    "$conda" create --yes --quiet --prefix "$build/$1" --override-channels --channel conda-forge "${@:2}" >&2
+}
+
 install_programs() {
-    local conda
-    if conda=$(command -v micromamba || command -v mamba || command -v conda); then
-        echo "Installing RabbitMQ and Redis from conda-forge into $build/services" >&2
-        "$conda" create --yes --quiet --prefix "$build/services" --override-channels --channel conda-forge \
-            rabbitmq-server redis-server >&2
+    if [[ $conda ]]; then
+        from_conda_forge services rabbitmq-server redis-server
     elif ((EUID == 0)) && command -v apt-get >/dev/null; then
         echo "Installing Debian's RabbitMQ and Redis" >&2
         install_debian_packages >&2
@@ -34,5 +39,5 @@ install_debian_packages() (
         install -m 755 <(printf '#!/bin/sh\nexit 101\n') /usr/sbin/policy-rc.d
     fi
     apt-get update --quiet
-    DEBIAN_FRONTEND=noninteractive apt-get install --yes --quiet --no-install-recommends rabbitmq-server redis-server
+    DEBIAN_FRONTEND=noninteractive apt-get install --yes --quiet --no-install-recommends rabbitmq-server redis-server openssl
 )

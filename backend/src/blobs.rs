@@ -48,13 +48,13 @@ impl Backend {
         let (large, small): (Vec<Blob>, _) =
             blobs.into_iter().partition(|blob| blob.bytes.len() > WORTH_ASKING);
         holding.writes.extend(small.into_iter().map(Write::Blob));
-        self.commit_surely(&holding).await?;
+        self.store.commit(holding).await?;
         let stored = self.store.has_blobs(large.iter().map(|blob| blob.hash.clone()).collect()).await?;
         rest.writes.extend(
             large.into_iter().zip(stored).filter_map(|(blob, stored)| (!stored).then_some(Write::Blob(blob))),
         );
         if !rest.writes.is_empty() {
-            self.commit_surely(&rest).await?;
+            self.store.commit(rest).await?;
         }
         Ok(())
     }

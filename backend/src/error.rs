@@ -31,6 +31,21 @@ impl Error {
         Self::Local { place: place.display().to_string(), cause: cause.to_string() }
     }
 
+    /// Adds the fix, where the cause is one of setting up.
+    pub(crate) fn unreachable(service: &str, cause: impl fmt::Display) -> Self {
+        let cause = cause.to_string();
+        let is = |words: &[&str]| words.iter().any(|word| cause.contains(word));
+        let cause = if is(&["ACCESS_REFUSED - Login", "WRONGPASS", "NOAUTH", "authentication failed"]) {
+            "it refuses the user or password in its URL; percent-encode any of `/:@#?%` in them".to_owned()
+        } else if is(&["UnknownIssuer"]) {
+            "its certificate is from an unknown authority; name that one's certificate in SSL_CERT_FILE"
+                .to_owned()
+        } else {
+            cause
+        };
+        Self::Unreachable { service: service.to_owned(), cause }
+    }
+
     pub fn is_transient(&self) -> bool {
         matches!(self, Self::Unreachable { .. } | Self::Full(_))
     }

@@ -53,6 +53,11 @@ impl Backend {
         Ok(Self::on(Arc::new(drivers::Redis::connect(redis_url, namespace).await?), None))
     }
 
+    /// Not for a scheduler, which must know when a commit is in doubt.
+    pub fn patient(self) -> Self {
+        Self::on(Arc::new(drivers::Patient::new(self.store)), self.locks)
+    }
+
     /// Keeps large blobs under `url`, as in `s3://bucket/prefix`.
     pub fn with_objects(self, url: &str, namespace: &str) -> Result<Self> {
         Ok(Self::on(Arc::new(drivers::Objects::new(self.store, url, namespace)?), self.locks))

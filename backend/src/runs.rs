@@ -1,13 +1,12 @@
 //! Submitting, steering and reading runs.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::collections::BTreeMap;
 
-use backon::{ConstantBuilder, Retryable};
 use wf_proto::{
     Command, Hash, Inbound, Mask, Packer, RunId, RunSpec, RunState, RunStatus, TaskRecord, Value, codec,
 };
 
-use crate::{Backend, Error, Guard, Result, Txn, Write, layout};
+use crate::{Backend, Guard, Result, Txn, Write, layout};
 
 impl Txn {
     /// Wakes those who wait for the run.
@@ -26,15 +25,6 @@ impl Txn {
 }
 
 impl Backend {
-    /// Tries a few times, as a lost reply leaves open whether it has happened. It must be safe to repeat.
-    pub async fn commit_surely(&self, txn: &Txn) -> Result<bool> {
-        let patience = ConstantBuilder::new().with_delay(Duration::from_millis(100)).with_max_times(5);
-        (|| self.store.commit(txn.clone()))
-            .retry(patience)
-            .when(|error| matches!(error, Error::Unreachable { .. }))
-            .await
-    }
-
     /// One write that stores the run and tells its scheduler. False if the id is taken.
     pub async fn submit(&self, run: &RunId, spec: RunSpec, checked: bool, packer: Packer) -> Result<bool> {
         let table = layout::run(run);
@@ -47,7 +37,7 @@ impl Backend {
         let nonce = spec.nonce;
         let start = Inbound::Start { run: run.clone(), spec: Box::new(spec), checked };
         txn.append(&layout::inbox(&self.partition(run)), &start);
-        Ok(self.commit_surely(&txn).await?
+        Ok(self.store.commit(txn).await?
             || self.run(run).await?.is_some_and(|(stored, _)| stored.nonce == nonce))
     }
 
@@ -64,7 +54,7 @@ impl Backend {
             &layout::inbox(&self.partition(run)),
             &Inbound::Command { run: run.clone(), id: id.into(), command },
         );
-        self.commit_surely(&txn).await.map(drop)
+        self.store.commit(txn).await.map(drop)
     }
 
     pub async fn is_applied(&self, run: &RunId, command_id: &str) -> Result<bool> {

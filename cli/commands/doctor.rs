@@ -163,7 +163,7 @@ pub async fn doctor(invocation: &Invocation, format: Format) -> Result<Exit> {
         None => findings.ok("mode", format!("embedded, with its state in {}", settings.state_dir.display())),
     }
     if let Some(broker) = broker.and_then(|broker| findings.keep("broker", broker)) {
-        findings.ok("broker", broker.service());
+        findings.ok("broker", broker.describe().await);
         broker.close().await;
     }
     if let Some(client) = findings.keep("store", client).flatten() {

@@ -25,7 +25,8 @@ async fn connect(invocation: &Invocation, role: &str) -> Result<(Settings, Clien
         Error::Usage(format!("a {role} is part of a cluster: set WF_AMQP_URL and WF_REDIS_URL; without them, `wf run` needs no {role}"))
     })?;
     let broker = async { Ok(Rabbit::connect(&services.amqp_url, &services.namespace).await?) };
-    let (client, broker) = tokio::try_join!(Client::connect(&settings, invocation.tracer.clone()), broker)?;
+    let (client, broker) =
+        tokio::try_join!(Client::connect_node(&settings, invocation.tracer.clone()), broker)?;
     client.insist_on_safe_store(&settings).await?;
     if client.backend.store.health().await?.durability == Durability::Delayed {
         tracing::warn!(

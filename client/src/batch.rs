@@ -71,7 +71,7 @@ impl Client {
         let mut txn = Txn::default();
         txn.add_blobs(&id, packer.blobs);
         txn.put(&layout::batches(), id.as_str(), &batch);
-        self.backend.commit_surely(&txn).await?;
+        self.backend.store.commit(txn).await?;
         self.batch_run(id, batch.spec, rows).await
     }
 

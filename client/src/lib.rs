@@ -42,9 +42,19 @@ pub struct Run {
 }
 
 impl Client {
+    /// Once it has reached Redis, it waits out an outage.
     pub async fn connect(settings: &Settings, tracer: Tracer) -> Result<Self> {
+        Self::connect_as(settings, tracer, Backend::patient).await
+    }
+
+    /// For a scheduler or worker, which handles outages itself.
+    pub async fn connect_node(settings: &Settings, tracer: Tracer) -> Result<Self> {
+        Self::connect_as(settings, tracer, std::convert::identity).await
+    }
+
+    async fn connect_as(settings: &Settings, tracer: Tracer, manner: fn(Backend) -> Backend) -> Result<Self> {
         let backend = match &settings.services {
-            Some(services) => Backend::cluster(&services.redis_url, &services.namespace).await?,
+            Some(services) => manner(Backend::cluster(&services.redis_url, &services.namespace).await?),
             None => Backend::embedded(&settings.state_dir).await?,
         };
         let namespace = settings.services.as_ref().map_or_else(

@@ -9,8 +9,6 @@ use crate::{Client, Error, Result, Run};
 
 /// Nothing announces that an embedded run's process has died, so its lock is looked at this often.
 const LOOK_EVERY: Duration = Duration::from_millis(250);
-/// A service that stays away this long ends the wait. The run is not affected.
-const LONGEST_OUTAGE: Duration = Duration::from_secs(60);
 
 impl Client {
     /// Returns when the run is `interrupted`, or when `command` has been applied and `is_enough` holds.
@@ -21,18 +19,9 @@ impl Client {
         is_enough: impl Fn(RunStatus) -> bool,
     ) -> Result<Run> {
         let mut cursor = Cursor::default();
-        let mut outage = None;
         loop {
-            match self.look(id, command, &is_enough, &mut cursor).await {
-                Ok(Some(run)) => return Ok(run),
-                Ok(None) => outage = None,
-                Err(Error::Backend(error))
-                    if error.is_transient()
-                        && outage.get_or_insert_with(std::time::Instant::now).elapsed() < LONGEST_OUTAGE =>
-                {
-                    tokio::time::sleep(LOOK_EVERY).await;
-                }
-                Err(error) => return Err(error),
+            if let Some(run) = self.look(id, command, &is_enough, &mut cursor).await? {
+                return Ok(run);
             }
         }
     }

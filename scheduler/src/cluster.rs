@@ -35,6 +35,7 @@ impl Scheduler {
             previous = Some(registration.id.clone());
             if let Err(error) = Driver::new(self.clone(), previous.clone(), roster.clone()).run(&stop).await {
                 tracing::warn!("{error}; reloading");
+                self.meter.record(Measure::Standing { partitions: 0, runs: 0, lanes: Vec::new() });
                 stop.run_until_cancelled(tokio::time::sleep(LOOK_EVERY)).await;
             }
         }

@@ -9,6 +9,7 @@ use opentelemetry_proto::tonic::{
 };
 use prost::Message;
 
+use crate::faults;
 use crate::support::{
     Sandbox, model,
     server::{Response, Server},
@@ -127,4 +128,32 @@ fn a_collector_that_never_answers_holds_up_no_run() {
         .env("OTEL_EXPORTER_OTLP_ENDPOINT", &format!("http://{}", silent.local_addr().unwrap()))
         .env("OTEL_EXPORTER_OTLP_TIMEOUT", "3600000");
     sandbox.flow("tasks: [{id: a, shell: 'true'}]").run().exits(0);
+}
+
+#[test]
+fn a_trace_stays_whole_when_its_scheduler_dies_with_spans_unsent() {
+    let receiver = Server::start(|_, _| Response { status: 200, headers: vec![], body: String::new() });
+    let mut sandbox = Sandbox::empty_cluster();
+    sandbox.env("OTEL_EXPORTER_OTLP_ENDPOINT", &receiver.url).env("OTEL_EXPORTER_OTLP_TIMEOUT", "60000");
+    let first = sandbox.start_node_with(&[("OTEL_BSP_SCHEDULE_DELAY", "3600000")], &["scheduler"]);
+    let _worker = sandbox.start_node(&["worker"]);
+    faults::submit(&sandbox);
+    faults::reach(&sandbox, "three");
+    drop(first);
+    let _second = sandbox.start_node(&["scheduler"]);
+    faults::assert_ends_with_no_rerun(&sandbox);
+
+    let task = |depth: usize, path: &str| {
+        format!("{0}task {path} (wf-scheduler)\n{0}  attempt 1 (wf-worker)\n", "  ".repeat(depth))
+    };
+    let items: String = (0..3).map(|index| task(3, &format!("two[{index}]"))).collect();
+    let expected = format!(
+        "submit flow (wf)\n  run flow (wf-scheduler)\n{}{}    task two (wf-scheduler)\n{items}",
+        task(2, "one"),
+        task(2, "three")
+    );
+    wait_until("all spans have arrived", || {
+        spans(&receiver).iter().filter(|(_, span)| span.name != "check").count() >= expected.lines().count()
+    });
+    assert_eq!(draw(&spans(&receiver), &[], 0), expected);
 }

@@ -2,6 +2,7 @@
 
 mod channels;
 mod objects;
+mod patient;
 mod rabbit;
 mod redis;
 mod redis_address;
@@ -10,7 +11,9 @@ mod sqlite;
 mod sqlite_thread;
 
 pub(crate) use self::objects::pointed_to;
-pub use self::{channels::Channels, objects::Objects, rabbit::Rabbit, redis::Redis, sqlite::Sqlite};
+pub use self::{
+    channels::Channels, objects::Objects, patient::Patient, rabbit::Rabbit, redis::Redis, sqlite::Sqlite,
+};
 
 /// A service that has not answered by then counts as unreachable.
 const CONNECT_TIMEOUT: std::time::Duration = std::time::Duration::from_secs(4);

@@ -40,9 +40,9 @@ impl Objects {
         let bad = || Error::BadUrl("WF_BLOB_URL", "s3://BUCKET[/PREFIX]");
         let place = url.strip_prefix("s3://").ok_or_else(bad)?;
         let (name, prefix) = place.split_once('/').unwrap_or((place, ""));
-        // Callers repeat for as long as suits them.
+        // Briefly: schedulers and workers repeat on their own, and a person is better told.
         let retry =
-            RetryConfig { max_retries: 1, retry_timeout: Duration::from_secs(3), ..RetryConfig::default() };
+            RetryConfig { max_retries: 4, retry_timeout: Duration::from_secs(3), ..RetryConfig::default() };
         let bucket = AmazonS3Builder::from_env()
             .with_bucket_name(name)
             .with_retry(retry)

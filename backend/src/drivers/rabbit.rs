@@ -3,11 +3,13 @@
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use futures_util::{FutureExt, StreamExt, future::try_join_all};
+use futures_util::{AsyncReadExt, AsyncWriteExt, FutureExt, StreamExt, future::try_join_all};
 use lapin::{
     BasicProperties, Channel, Connection, ConnectionProperties, Consumer, ExchangeKind,
     message::Delivery,
     options::{BasicAckOptions, ExchangeDeclareOptions, QueueDeclareOptions},
+    protocol::{AMQPClass, connection::AMQPMethod, parse_class},
+    tcp::AMQPUriTcpExt,
     types::{AMQPValue, FieldTable, ShortString},
     uri::AMQPUri,
 };
@@ -47,9 +49,9 @@ async fn within<T>(
     limit: Duration,
     operation: impl Future<Output = lapin::Result<T>>,
 ) -> Result<T> {
-    let unreachable = |cause: String| Error::Unreachable { service: service.to_owned(), cause };
-    let answer = tokio::time::timeout(limit, operation).await.map_err(|_| unreachable("no answer".into()))?;
-    answer.map_err(|error| unreachable(error.to_string().trim_start_matches("IO error: ").to_owned()))
+    let answer =
+        tokio::time::timeout(limit, operation).await.map_err(|_| Error::unreachable(service, "no answer"))?;
+    answer.map_err(|error| Error::unreachable(service, error.to_string().trim_start_matches("IO error: ")))
 }
 
 impl Rabbit {
@@ -113,9 +115,24 @@ impl Rabbit {
         tokio::time::sleep(3 * ANNOUNCE_AFTER).await;
     }
 
-    /// "RabbitMQ at 127.0.0.1:5672"
-    pub fn service(&self) -> &str {
-        &self.service
+    /// "RabbitMQ at 127.0.0.1:5672, version 4.2.0"
+    pub async fn describe(&self) -> String {
+        let version = tokio::time::timeout(CONNECT_TIMEOUT, self.version()).await.ok().flatten();
+        format!("{}, version {}", self.service, version.as_deref().unwrap_or("unknown"))
+    }
+
+    /// The broker tells it only in its greeting, which lapin keeps to itself.
+    async fn version(&self) -> Option<String> {
+        let mut stream = self.uri.connect_async(&lapin::runtime::default_runtime().ok()?).await.ok()?;
+        stream.write_all(b"AMQP\0\0\x09\x01").await.and(stream.flush().await).ok()?;
+        let mut head = [0; 7];
+        stream.read_exact(&mut head).await.ok()?;
+        let mut greeting = vec![0; u16::from_be_bytes([head[5], head[6]]).into()];
+        stream.read_exact(&mut greeting).await.ok()?;
+        let (_, AMQPClass::Connection(AMQPMethod::Start(start))) = parse_class(&greeting[..]).ok()? else {
+            return None;
+        };
+        Some(start.server_properties.inner().get("version")?.as_long_string()?.to_string())
     }
 
     /// Says goodbye, which keeps a warning out of the broker's log.
@@ -237,9 +254,9 @@ impl Subscription for Receiver {
         let mut messages = Vec::new();
         let mut next = Some(self.consumer.next().await);
         while let Some(delivered) = next {
-            let unreachable = |cause: String| Error::Unreachable { service: self.service.to_string(), cause };
-            let delivery = delivered.ok_or_else(|| unreachable("it ended the subscription".into()))?;
-            let delivery = delivery.map_err(|error| unreachable(error.to_string()))?;
+            let delivery =
+                delivered.ok_or_else(|| Error::unreachable(&self.service, "it ended the subscription"))?;
+            let delivery = delivery.map_err(|error| Error::unreachable(&self.service, error))?;
             self.unacknowledged = Some(delivery.delivery_tag);
             messages.extend(message(delivery));
             next = if messages.len() < most { self.consumer.next().now_or_never() } else { None };

@@ -81,8 +81,8 @@ impl Link {
         format!("{}{name}", self.prefix)
     }
 
-    fn unreachable(&self, cause: impl ToString) -> Error {
-        Error::Unreachable { service: self.address.service.clone(), cause: cause.to_string() }
+    fn unreachable(&self, cause: impl std::fmt::Display) -> Error {
+        Error::unreachable(&self.address.service, cause)
     }
 
     fn explain(&self, error: &RedisError) -> Error {

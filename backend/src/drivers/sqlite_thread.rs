@@ -55,7 +55,9 @@ struct Database {
 pub fn run(folder: &Path, requests: &Receiver<Request>, opened: Reply<()>) {
     let db = match open(folder) {
         Ok(db) => db,
-        Err(error) => return drop(opened.send(Err(error.to_string()))),
+        Err(error) => {
+            return drop(opened.send(Err(error.downcast_ref().map_or_else(|| error.to_string(), explain))));
+        }
     };
     _ = opened.send(Ok(()));
     let mut database =

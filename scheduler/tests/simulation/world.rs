@@ -268,13 +268,16 @@ impl World {
                 ErrorCode::Execution.because("bad luck").into()
             }
             Phase::Execute => {
-                let inputs = Value::Object(Context::new(node, phase, scope, site).unwrap().inputs().clone());
+                let inputs =
+                    Value::Object(Context::new(node, phase, scope.clone(), site).unwrap().inputs().clone());
                 // What a task only waits for may have changed, and a hook or fallback is called anew.
                 let may_repeat = plan.lineage(id).map(|outer| &plan.nodes[outer]).any(|outer| {
                     outer.called.is_some() || outer.needs.iter().any(|edge| edge.kind == EdgeKind::Order)
                 });
-                let earlier = self.paid_for.insert(path.to_owned(), inputs.clone());
-                assert!(may_repeat || earlier != Some(inputs.clone()), "{path} is paid for twice");
+                // A null may stand for a task that was skipped, and later for the null that it has returned.
+                let given = if inputs.to_json().contains("null") { scope } else { inputs.clone() };
+                let earlier = self.paid_for.insert(path.to_owned(), given.clone());
+                assert!(may_repeat || earlier != Some(given), "{path} is paid for twice");
                 Outcome::Completed {
                     outputs: node
                         .pack_outputs(&result(path, &inputs.to_serde()).into(), &mut packer)

@@ -2,6 +2,8 @@
 
 pub mod model;
 mod output;
+pub mod own_servers;
+pub mod proxy;
 mod sandbox;
 pub mod server;
 pub mod services;
@@ -9,11 +11,11 @@ pub mod services;
 use std::time::{Duration, Instant};
 
 pub use output::Output;
-pub use sandbox::Sandbox;
+pub use sandbox::{Process, Sandbox};
 pub use serde_json::{Value, json};
 
 /// Only a test that is going to fail waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(90);
+pub const PATIENCE: Duration = Duration::from_secs(180);
 
 /// Defines each test twice: `NAME::embedded` and `NAME::cluster`.
 macro_rules! in_both_modes {

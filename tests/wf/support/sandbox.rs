@@ -17,7 +17,10 @@ use super::{Output, Value, is_alive, services, wait_until};
 
 const HELPERS: [(&str, &str); 2] = [
     ("note", "#!/bin/sh\necho \"$*\" >>\"$SCRATCH/ledger\"\n"),
-    ("gate", "#!/bin/sh\nwhile [ -d \"$SCRATCH\" ] && [ ! -e \"$SCRATCH/$1\" ]; do sleep 0.02; done\n"),
+    (
+        "gate",
+        "#!/bin/sh\nwhile [ -d \"$SCRATCH\" ] && [ ! -e \"$SCRATCH/$1\" ]; do sleep 0.$((n > 20 ? 3 : 0))2; n=$((n + 1)); done\n",
+    ),
 ];
 
 /// Resolved once, since `python3` is often a slow launcher.
@@ -149,6 +152,51 @@ impl Sandbox {
         self.spawn_in(&self.root.path().join("elsewhere"), Self::WF, arguments)
     }
 
+    /// The same, with variables of its own.
+    pub fn start_node_with(&self, variables: &[(&str, &str)], arguments: &[&str]) -> Process {
+        self.spawn_with(&self.root.path().join("elsewhere"), variables, arguments)
+    }
+
+    pub fn spawn_with(&self, folder: &Path, variables: &[(&str, &str)], arguments: &[&str]) -> Process {
+        let assignments: Vec<String> =
+            variables.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        let command =
+            assignments.iter().map(String::as_str).chain([Self::WF]).chain(arguments.iter().copied());
+        self.spawn_in(folder, "env", &command.collect::<Vec<_>>())
+    }
+
+    /// Of `wf workers --json`, those that have `role`.
+    #[track_caller]
+    pub fn members(&self, role: &str) -> Vec<Value> {
+        let all = self.wf(&["workers", "--json"]).json();
+        all.as_array().unwrap().iter().filter(|member| member["role"] == role).cloned().collect()
+    }
+
+    /// Builds `preload.c`, and returns the value for `LD_PRELOAD`.
+    pub fn preload(&self) -> String {
+        let (source, library) =
+            (super::own_servers::in_repository("tests/wf/support/preload.c"), self.scratch("preload.so"));
+        assert!(
+            Command::new("cc")
+                .args(["-shared", "-fPIC", "-o"])
+                .arg(&library)
+                .arg(source)
+                .arg("-ldl")
+                .status()
+                .unwrap()
+                .success()
+        );
+        library.display().to_string()
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.project().join(name)).unwrap_or_else(|error| panic!("{name}: {error}"))
+    }
+
+    pub fn home(&self) -> PathBuf {
+        self.root.path().join("home")
+    }
+
     pub const WF: &str = env!("CARGO_BIN_EXE_wf");
 
     pub fn start_nodes(&self) {
@@ -210,19 +258,23 @@ impl Sandbox {
     }
 }
 
-impl Drop for Sandbox {
-    fn drop(&mut self) {
-        for node in
-            self.nodes.take().into_iter().flat_map(RefCell::into_inner).filter(|_| std::thread::panicking())
-        {
-            eprintln!("a node's log:\n{}", node.stderr());
-        }
-    }
-}
-
 impl Process {
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
+    /// Waits until `text` is on its stderr.
+    #[track_caller]
+    pub fn hear(&self, text: &str) {
+        let began = std::time::Instant::now();
+        while !self.stderr().contains(text) {
+            assert!(began.elapsed() < super::PATIENCE, "expected {text:?} in:\n{}", self.stderr());
+            std::thread::sleep(std::time::Duration::from_millis(20));
+        }
     }
 
     pub fn stderr(&self) -> String {
@@ -235,7 +287,7 @@ impl Process {
 
     #[track_caller]
     pub fn wait(mut self) -> Output {
-        wait_until("wf exits", || self.child.try_wait().unwrap().is_some());
+        wait_until("wf exits", || self.has_exited());
         Output {
             code: self.child.wait().unwrap().code().unwrap_or(-1),
             stdout: self.stdout(),
@@ -246,6 +298,9 @@ impl Process {
 
 impl Drop for Process {
     fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the log of process {}:\n{}", self.child.id(), self.stderr());
+        }
         _ = self.child.kill();
         _ = self.child.wait();
     }

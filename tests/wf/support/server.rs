@@ -1,4 +1,4 @@
-//! A small HTTP server on loopback that keeps what it is sent.
+//! A small HTTP server on loopback that keeps what it is sent, and a smaller client.
 
 use std::{
     collections::HashMap,
@@ -73,4 +73,15 @@ fn read(stream: &TcpStream) -> Option<Request> {
         body,
         at: std::time::Instant::now(),
     })
+}
+
+/// The status and body of a request without a body, which asks for JSON.
+pub fn request(method: &str, address: &str, path: &str) -> (u16, String) {
+    let mut answer = String::new();
+    let asked = TcpStream::connect(address).and_then(|mut stream| {
+        write!(stream, "{method} {path} HTTP/1.0\r\nhost: {address}\r\naccept: application/json\r\ncontent-length: 0\r\n\r\n")?;
+        stream.read_to_string(&mut answer)
+    });
+    let parts = asked.ok().and(answer.split_once("\r\n\r\n"));
+    parts.map_or((0, String::new()), |(head, body)| (head[9..12].parse().unwrap(), body.to_owned()))
 }

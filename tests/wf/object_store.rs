@@ -1,0 +1,86 @@
+//! Large blobs in a bucket of a real S3-compatible server.
+
+use std::{fs, net::TcpStream, process::Command};
+
+use crate::support::{
+    Sandbox, json,
+    own_servers::{Daemon, free_port},
+    server, wait_until,
+};
+
+/// Returns the server, and the port of its own file interface.
+fn start_seaweed(sandbox: &mut Sandbox) -> (Daemon, u16) {
+    let folder = sandbox.scratch("seaweed");
+    fs::create_dir(&folder).unwrap();
+    let identity = json!({"name": "wf", "credentials": [{"accessKey": "key", "secretKey": "hunter2"}], "actions": ["Admin", "Read", "Write", "List"]});
+    fs::write(folder.join("s3.json"), json!({"identities": [identity]}).to_string()).unwrap();
+    let mut command = Command::new("weed");
+    command.args([
+        "-logtostderr",
+        "server",
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        "-dir=.",
+        "-s3",
+        "-s3.config=s3.json",
+        "-s3.port.iceberg=0",
+    ]);
+    command.args([
+        "-master.telemetry=false",
+        "-master.volumeSizeLimitMB=64",
+        "-volume.max=100",
+        "-volume.minFreeSpace=0",
+    ]);
+    command.args(["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]);
+    let [_, _, filer, s3] = ["master", "volume", "filer", "s3"].map(|part| {
+        let port = free_port();
+        command.args([format!("-{part}.port={port}"), format!("-{part}.port.grpc={}", free_port())]);
+        port
+    });
+    let daemon = Daemon::start(&mut command, &folder);
+    wait_until("SeaweedFS listens", || TcpStream::connect(("127.0.0.1", s3)).is_ok());
+    wait_until("the bucket is there", || {
+        server::request("POST", &format!("127.0.0.1:{filer}"), "/buckets/flows/").0 == 201
+    });
+    let endpoint = format!("http://127.0.0.1:{s3}");
+    let variables = [
+        ("AWS_ENDPOINT_URL", &*endpoint),
+        ("AWS_ALLOW_HTTP", "true"),
+        ("AWS_ACCESS_KEY_ID", "key"),
+        ("AWS_SECRET_ACCESS_KEY", "hunter2"),
+        ("WF_BLOB_URL", "s3://flows/blobs"),
+    ];
+    variables.into_iter().for_each(|(name, value)| _ = sandbox.env(name, value));
+    (daemon, filer)
+}
+
+#[test]
+fn large_values_and_files_go_through_the_bucket_and_are_pruned_from_it() {
+    let mut sandbox = Sandbox::cluster();
+    let (_seaweed, filer) = start_seaweed(&mut sandbox);
+    let folder = format!("/buckets/flows/blobs/{}/", sandbox.namespace.as_ref().unwrap());
+    let objects =
+        || server::request("GET", &format!("127.0.0.1:{filer}"), &folder).1.matches("FullPath").count();
+    sandbox.file("input.txt", &"in the snapshot\n".repeat(10_000)).flow(
+        r#"
+        tasks:
+          - id: make
+            shell: tr a-z A-Z <input.txt >loud.txt; seq 100000
+            outputs: [{name: loud, type: file, path: loud.txt}, {name: stdout}]
+          - {id: count, shell: {command: wc -l, stdin: "{{ tasks.make.outputs.stdout }}", parser: json}}
+        outputs: {lines: $.tasks.count.outputs.result}
+    "#,
+    );
+    assert_eq!(sandbox.run().json(), json!({"lines": 99_999}));
+    assert_eq!(sandbox.read("loud.txt"), "IN THE SNAPSHOT\n".repeat(10_000));
+    assert!(objects() >= 3);
+
+    let with = |name, value, arguments: &[&str]| {
+        sandbox.spawn_with(&sandbox.project(), &[(name, value)], arguments).wait()
+    };
+    with("WF_BLOB_URL", "", &["status", "last", "--json"]).exits(1).says("WF_BLOB_URL");
+    with("AWS_SECRET_ACCESS_KEY", "hunter3", &["doctor"]).exits(4).prints("s3://flows/blobs").lacks("hunter");
+    sandbox.wf(&["prune", "last"]).exits(0);
+    // A snapshot's files are held for an hour, for a submit that may be under way.
+    assert_eq!(objects(), 1);
+}

@@ -1,0 +1,131 @@
+//! Outputs of `type: file`, and runs that work on a copy of the project.
+
+use std::os::unix::fs::PermissionsExt;
+
+use crate::support::{Sandbox, assert_subset, json};
+
+in_both_modes!(
+    a_value_is_written_in_the_format_of_its_extension,
+    a_file_that_the_run_did_not_write_is_never_overwritten_unasked,
+    a_path_stays_inside_the_project,
+    a_missing_file_fails_its_task_unless_it_is_optional,
+);
+
+fn a_value_is_written_in_the_format_of_its_extension(sandbox: Sandbox) {
+    sandbox.flow(
+        r#"
+        tasks:
+          - id: save
+            inputs: {rows: [{name: "Zoë, Jr.", n: -1}, {name: "=1+1", n: 2}], word: deep}
+            outputs:
+              - {name: csv, type: file, source: $.rows, path: "out/{{ word }}/rows.csv"}
+              - {name: jsonl, type: file, source: $.rows, path: out/rows.jsonl, mode: "0600"}
+              - {name: text, type: file, source: $.word, path: out/word.txt, checksum: true}
+          - {id: read, shell: "cat {{ tasks.save.outputs.text.path }}"}
+        outputs: {text: $.tasks.read.outputs.stdout, about: $.tasks.save.outputs.text}
+    "#,
+    );
+    let about = json!({"path": "out/word.txt", "size": 4, "checksum": wf_proto::Hash::of(b"deep").as_str()});
+    assert_eq!(sandbox.run().json(), json!({"text": "deep", "about": about}));
+    assert_eq!(sandbox.read("out/deep/rows.csv"), "name,n\n\"Zoë, Jr.\",-1\n'=1+1,2\n");
+    assert_eq!(
+        sandbox.read("out/rows.jsonl"),
+        "{\"name\":\"Zoë, Jr.\",\"n\":-1}\n{\"name\":\"=1+1\",\"n\":2}\n"
+    );
+    assert_eq!(
+        sandbox.project().join("out/rows.jsonl").metadata().unwrap().permissions().mode() & 0o777,
+        0o600
+    );
+}
+
+fn a_file_that_the_run_did_not_write_is_never_overwritten_unasked(sandbox: Sandbox) {
+    let flow = "tasks: [{id: a, shell: 'note a; wc -l <$SCRATCH/ledger', outputs: [{name: n, type: file, source: $.stdout, path: n.txt}]}]";
+    sandbox.flow(flow).run().exits(0);
+    sandbox.wf(&["resume", "last", "--from-task", "a"]).exits(0);
+    assert_eq!(sandbox.read("n.txt"), "2");
+    sandbox.run().exits(1).says("overwrite: true");
+    assert_eq!((&*sandbox.read("n.txt"), &*sandbox.noted()), ("2", "a a"));
+    sandbox.flow(&flow.replace("n.txt", "n.txt, overwrite: true")).run().exits(0);
+    assert_eq!(sandbox.read("n.txt"), "3");
+}
+
+fn a_path_stays_inside_the_project(sandbox: Sandbox) {
+    sandbox.flow("parameters: {to: string}\ntasks: [{id: a, shell: note a, outputs: [{name: f, type: file, source: $.stdout, path: 'out/{{ parameters.to }}'}]}]");
+    for to in ["../../escaped", "../.git/hooks/pre-commit"] {
+        sandbox.wf(&["run", "flow.yaml", "--param", &format!("to={to}")]).exits(1).says("inside the project");
+    }
+    assert_eq!(sandbox.noted(), "");
+}
+
+fn a_missing_file_fails_its_task_unless_it_is_optional(sandbox: Sandbox) {
+    let flow = "tasks: [{id: a, shell: 'true', outputs: [{name: f, type: file, path: none.txt}]}]";
+    sandbox.flow(flow).run().exits(1).says("left no file `none.txt`");
+    sandbox.flow(&flow.replace("none.txt", "none.txt, optional: true")).run().exits(0);
+}
+
+const BUILD_AND_USE: &str = r#"
+    tasks:
+      - id: build
+        shell: printf '#!/bin/sh\necho built\n' >tool; chmod +x tool; echo litter >litter; echo changed >kept.txt
+        outputs: [{name: tool, type: file, path: tool}]
+      - {id: use, pool: other, depends_on: build, shell: "test ! -e .env; note use; gate go; ./tool"}
+    outputs: {text: $.tasks.use.outputs.stdout}
+"#;
+
+fn assert_only_the_tool_came_back(sandbox: &Sandbox) {
+    assert_eq!((&*sandbox.read("tool"), &*sandbox.read("kept.txt")), ("#!/bin/sh\necho built\n", "kept"));
+    assert!(!sandbox.project().join("litter").exists());
+}
+
+#[test]
+fn a_file_reaches_another_worker_and_comes_back_with_wait() {
+    let sandbox = Sandbox::empty_cluster();
+    let _nodes = [&["scheduler"][..], &["worker"], &["worker", "--pool", "other"]]
+        .map(|arguments| sandbox.start_node(arguments));
+    sandbox
+        .file("kept.txt", "kept")
+        .file(".env", "A=1")
+        .flow(BUILD_AND_USE)
+        .wf(&["run", "flow.yaml", "--detach"])
+        .exits(0);
+    sandbox.wait_for_note("use");
+    sandbox.file("tool", "edited meanwhile").open_gate("go");
+    crate::support::wait_until("the run ends", || sandbox.status()["status"] == "completed");
+    // Coarse file times must not pass it for older than the run's own.
+    sandbox
+        .file("tool", "edited meanwhile")
+        .wf(&["wait", "last"])
+        .exits(1)
+        .says("left as it is")
+        .prints("built");
+    assert_eq!(sandbox.read("tool"), "edited meanwhile");
+    std::fs::remove_file(sandbox.project().join("tool")).unwrap();
+    assert_eq!(sandbox.wf(&["wait", "last"]).json(), json!({"text": "built"}));
+    assert_only_the_tool_came_back(&sandbox);
+
+    let copies = || {
+        std::process::Command::new("find")
+            .arg(sandbox.home())
+            .args(["-name", "tool"])
+            .output()
+            .unwrap()
+            .stdout
+    };
+    crate::support::wait_until("the workers have removed the run's copies", || copies().is_empty());
+}
+
+#[test]
+fn an_isolated_run_works_as_a_cluster_does_also_after_a_kill() {
+    let sandbox = Sandbox::embedded();
+    let owner = sandbox.file("kept.txt", "kept").file(".env", "A=1").flow(BUILD_AND_USE).spawn(&[
+        "run",
+        "flow.yaml",
+        "--isolated",
+    ]);
+    sandbox.wait_for_note("use");
+    drop(owner);
+    sandbox.open_gate("go");
+    assert_eq!(sandbox.wf(&["resume", "last"]).json(), json!({"text": "built"}));
+    assert_only_the_tool_came_back(&sandbox);
+    assert_subset(&sandbox.status(), json!({"tasks": {"build": {"attempts": 1}}}));
+}
