@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use crate::support::{Sandbox, json, model};
 
-in_both_modes!(quickstart, enrich, label, shrink, planning_takes_each_of_its_three_routes);
+in_both_modes!(quickstart, archive, enrich, label, shrink, planning_takes_each_of_its_three_routes);
 
 pub fn copy(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
@@ -46,6 +46,18 @@ fn quickstart(sandbox: Sandbox) {
         report,
         json!({"files": 1, "lines": {"code": 2, "comment": 1, "blank": 1}, "largest": {"../src/a b.py": 2}})
     );
+}
+
+fn archive(sandbox: Sandbox) {
+    for _ in 0..2 {
+        let report = with_examples(&sandbox)
+            .wf(&["run", "examples/archive.yaml", "--isolated"])
+            .lacks("warning")
+            .json();
+        assert_eq!(report, json!({"table": "out/archives.csv"}));
+    }
+    let size = sandbox.project().join("examples/out/data/tickets.csv.gz").metadata().unwrap().len();
+    assert!(sandbox.read("examples/out/archives.csv").contains(&format!("out/data/tickets.csv.gz,{size},")));
 }
 
 fn enrich(mut sandbox: Sandbox) {
