@@ -49,7 +49,9 @@ class Cluster:
         wait_until(lambda: self.call("doctor").returncode != 4)
 
     def kill_service(self, name: str) -> None:
-        os.killpg(int((self.folder / f"stack/{name}.pid").read_text().split()[0]), signal.SIGKILL)
+        pid = (self.folder / f"stack/{name}.pid").read_text().split()[0]
+        os.killpg(int(pid), signal.SIGKILL)
+        wait_until(lambda: subprocess.getoutput(f"ps -o stat= -p {pid}")[:1] in ("", "Z"))
 
     def start(self, *arguments: str, stdout: int = subprocess.DEVNULL) -> Process:
         with (self.folder / "log").open("a") as log:
