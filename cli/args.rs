@@ -120,6 +120,9 @@ pub enum Command {
         #[command(flatten)]
         service: ServiceArgs,
     },
+    /// Take submits of these workflows over HTTP, for a cluster or by itself
+    #[command(after_help = "Example:\n  wf server flows/*.yaml --listen 127.0.0.1:8400")]
+    Server(ServerArgs),
     /// List a cluster's schedulers and workers
     #[command(after_help = "Example:\n  wf workers --json")]
     Workers(Format),
@@ -163,7 +166,7 @@ pub struct RunArgs {
     #[arg(long)]
     pub isolated: bool,
     /// Name the run; if the name is taken, attach to that run
-    #[arg(long, value_name = "ID", value_parser = new_run_id)]
+    #[arg(long, value_name = "ID", value_parser = RunId::for_new_run)]
     pub run_id: Option<RunId>,
     /// The model for prompts that name none [env: WF_MODEL]
     #[arg(long)]
@@ -200,6 +203,21 @@ pub struct ResumeArgs {
     /// Print the run's id, and let it go on in the background
     #[arg(short, long)]
     pub detach: bool,
+    #[command(flatten)]
+    pub slots: SlotArgs,
+}
+
+#[derive(Args)]
+pub struct ServerArgs {
+    /// The workflows, which are read once; requests give their names
+    #[arg(required = true, value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+    /// An address on loopback; requests need the token in WF_TOKEN, or else the one that is printed
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8400")]
+    pub listen: std::net::SocketAddr,
+    /// The model for prompts that name none [env: WF_MODEL]
+    #[arg(long)]
+    pub model: Option<String>,
     #[command(flatten)]
     pub slots: SlotArgs,
 }
@@ -264,15 +282,6 @@ pub enum Drawing {
     Svg,
 }
 
-fn new_run_id(text: &str) -> Result<RunId, String> {
-    let id: RunId = text.parse()?;
-    if id.batch().is_some() {
-        Err("`~` marks the rows of an `--each`; choose another id".into())
-    } else {
-        Ok(id)
-    }
-}
-
 fn slot_count(text: &str) -> Result<(SlotKind, usize), String> {
     let parsed = text.split_once('=').and_then(|(name, count)| {
         Some((
@@ -293,6 +302,7 @@ impl Command {
         match self {
             Self::Scheduler(_) => "wf-scheduler",
             Self::Worker { .. } => "wf-worker",
+            Self::Server(_) => "wf-server",
             _ => "wf",
         }
     }

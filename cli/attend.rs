@@ -36,7 +36,7 @@ impl Attendance<'_> {
                 Some(lock) => {
                     let until = async {
                         let ended = self.until_ended(&mut signals).await?;
-                        if ended.is_some() && self.run.batch().is_some() {
+                        if ended.is_some() && self.client.backend.has_company(&self.run) {
                             tokio::select! {
                                 waited = self.client.wait_for_partition(&self.run) => waited?,
                                 () = signals.next() => {}

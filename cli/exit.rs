@@ -15,9 +15,10 @@ pub enum Exit {
 impl Exit {
     pub fn of(error: &Error) -> Self {
         match error {
-            Error::Invalid(_) | Error::Usage(_) | Error::Backend(wf_backend::Error::BadUrl(..)) => {
-                Self::Invalid
-            }
+            Error::Invalid(_)
+            | Error::Usage(_)
+            | Error::Taken(_)
+            | Error::Backend(wf_backend::Error::BadUrl(..)) => Self::Invalid,
             Error::Backend(wf_backend::Error::Unreachable { .. } | wf_backend::Error::Full(_)) => {
                 Self::Unreachable
             }

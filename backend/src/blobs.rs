@@ -8,43 +8,40 @@ use std::{
     time::Duration,
 };
 
-use serde::{Deserialize, Serialize};
 use wf_proto::{Blob, Hash, RunId, Timestamp, codec};
 
 use crate::{Backend, Guard, Result, Txn, Write, layout};
 
-/// For the files of a snapshot, which are uploaded before there is a run to own them.
-const HELD_FOR: Duration = Duration::from_secs(60 * 60);
+/// For what is uploaded before there is a run to own it.
+pub const HELD_FOR: Duration = Duration::from_secs(60 * 60);
 /// Smaller blobs are sent without asking whether the store has them.
 const WORTH_ASKING: usize = 16 << 10;
 const REMOVED_AT_ONCE: usize = 256;
 
-#[derive(Serialize, Deserialize)]
-struct Stamp {
-    nonce: u64,
-    held_until: Timestamp,
-}
+/// The owner of a blob that is held. No run has such an id.
+const HOLDER: &str = "~";
 
 impl Txn {
-    fn stamp(&mut self, hash: &Hash, held_until: Timestamp) {
-        self.put(&layout::blob_stamps(), hash.as_str(), &Stamp { nonce: fastrand::u64(..), held_until });
+    /// The owner counts until `held_until`, and for as long as a run or batch has its id.
+    fn own(&mut self, hash: &Hash, owner: &str, held_until: Timestamp) {
+        self.put(&layout::blob_stamps(), hash.as_str(), &fastrand::u64(..));
+        self.put(&layout::blob_owners(), format!("{hash} {owner}"), &held_until);
     }
 
     /// `owner` is a run or a batch, which exists by the end of this transaction.
     pub fn add_blobs(&mut self, owner: &RunId, blobs: impl IntoIterator<Item = Blob>) {
         for blob in blobs {
-            self.stamp(&blob.hash, Timestamp::default());
-            self.put(&layout::blob_owners(), format!("{} {owner}", blob.hash), &());
+            self.own(&blob.hash, owner.as_str(), Timestamp::default());
             self.writes.push(Write::Blob(blob));
         }
     }
 }
 
 impl Backend {
-    /// Stores pieces of a snapshot's files. They last for an hour, and then for as long as a run's snapshot lists them.
+    /// Stores plans, snapshots and their files. They last for an hour, and then for as long as a run refers to them.
     pub async fn upload(&self, blobs: Vec<Blob>) -> Result<()> {
         let (mut holding, mut rest) = (Txn::default(), Txn::default());
-        blobs.iter().for_each(|blob| holding.stamp(&blob.hash, self.store.now() + HELD_FOR));
+        blobs.iter().for_each(|blob| holding.own(&blob.hash, HOLDER, self.store.now() + HELD_FOR));
         let (large, small): (Vec<Blob>, _) =
             blobs.into_iter().partition(|blob| blob.bytes.len() > WORTH_ASKING);
         holding.writes.extend(small.into_iter().map(Write::Blob));
@@ -59,33 +56,40 @@ impl Backend {
         Ok(())
     }
 
+    /// Makes what was uploaded last for another hour. False if some of it has gone.
+    pub async fn hold(&self, hashes: &[Hash]) -> Result<bool> {
+        let mut txn =
+            Txn::guarded(hashes.iter().map(|hash| Guard::Present(layout::blob_stamps(), hash.to_string())));
+        hashes.iter().for_each(|hash| txn.own(hash, HOLDER, self.store.now() + HELD_FOR));
+        self.store.commit(txn).await
+    }
+
     /// Removes the blobs that nothing needs, and returns their number. `needed` gives the owners that exist
-    /// and the pieces that their snapshots list; it is awaited once the stamps have been read.
+    /// and the plans, snapshots and files that they refer to; it is awaited once the stamps have been read.
     pub(crate) async fn collect_blobs(
         &self,
         needed: impl Future<Output = Result<(HashSet<RunId>, HashSet<Hash>)>>,
     ) -> Result<usize> {
-        let (mut stamps, mut owners) = (HashMap::new(), HashMap::<String, Vec<String>>::new());
+        let (mut stamps, mut owners) = (HashMap::new(), HashMap::<String, Vec<(String, Timestamp)>>::new());
         self.store.scan(&layout::blob_stamps(), |hash, stamp| Ok(_ = stamps.insert(hash, stamp))).await?;
-        let note_owner = |key: String, _| {
-            Ok(key
-                .split_once(' ')
-                .into_iter()
-                .for_each(|(hash, owner)| owners.entry(hash.into()).or_default().push(owner.into())))
+        let note_owner = |key: String, held_until: bytes::Bytes| {
+            let (hash, owner) = key.split_once(' ').unwrap_or_default();
+            owners.entry(hash.into()).or_default().push((owner.into(), codec::decode(&held_until)?));
+            Ok(())
         };
         self.store.scan(&layout::blob_owners(), note_owner).await?;
         let (alive, listed) = needed.await?;
 
         let mut removals = Vec::new();
         for (hash, stamp) in stamps {
-            let is_held = codec::decode::<Stamp>(&stamp)?.held_until > self.store.now()
-                || listed.contains(&hash.as_str().into());
-            let is_alive = |owner: &String| owner.parse().is_ok_and(|owner| alive.contains(&owner));
-            let (living, gone): (Vec<String>, _) =
-                owners.remove(&hash).unwrap_or_default().into_iter().partition(is_alive);
+            let counts = |(owner, held_until): &(String, Timestamp)| {
+                *held_until > self.store.now() || owner.parse().is_ok_and(|owner| alive.contains(&owner))
+            };
+            let (living, gone): (Vec<_>, _) =
+                owners.remove(&hash).unwrap_or_default().into_iter().partition(counts);
             let mut txn = Txn::guarded([Guard::OneOf(layout::blob_stamps(), hash.clone(), vec![stamp])]);
-            gone.iter().for_each(|owner| txn.delete(&layout::blob_owners(), format!("{hash} {owner}")));
-            let goes = living.is_empty() && !is_held;
+            gone.iter().for_each(|(owner, _)| txn.delete(&layout::blob_owners(), format!("{hash} {owner}")));
+            let goes = living.is_empty() && !listed.contains(&hash.as_str().into());
             if goes {
                 txn.writes.push(Write::DeleteBlob(hash.as_str().into()));
                 txn.delete(&layout::blob_stamps(), hash);

@@ -64,6 +64,11 @@ pub fn events(run: &RunId) -> Name {
     format!("run/{run}/events").into()
 }
 
+/// Log of `(RunId, outputs)`, which takes the place of [`events`] when a served run ends. Servers trim it.
+pub fn served_ends() -> Name {
+    "served-ends".into()
+}
+
 /// Table: the `Batch` of each `--each`, by its id.
 pub fn batches() -> Name {
     "batches".into()
@@ -79,7 +84,7 @@ pub fn blob_stamps() -> Name {
     "blob-stamps".into()
 }
 
-/// Table: a key `HASH OWNER` for each run or batch that has written a blob.
+/// Table: a key `HASH OWNER` for each run or batch that has written a blob, with a time until which it counts anyway.
 pub fn blob_owners() -> Name {
     "blob-owners".into()
 }

@@ -23,6 +23,7 @@ use std::{
     sync::Arc,
 };
 
+pub use blobs::HELD_FOR;
 pub use claims::Claim;
 pub use error::{Error, Result, persist};
 pub use lock::RunLock;
@@ -34,6 +35,8 @@ use wf_proto::{Hash, RunId};
 
 /// Part of the stored format: a run's partition must never change.
 const PARTITIONS: u64 = 16;
+/// No run has such an id.
+const SERVED_PARTITION: &str = "~served";
 
 #[derive(Clone)]
 pub struct Backend {
@@ -41,6 +44,8 @@ pub struct Backend {
     pub values: Values,
     /// Set when embedded: each run, or each `--each`, is then a partition, owned through a lock file in this folder.
     locks: Option<Arc<PathBuf>>,
+    /// See [`Backend::for_served`].
+    is_for_served: bool,
 }
 
 impl Backend {
@@ -64,7 +69,12 @@ impl Backend {
     }
 
     fn on(store: Arc<dyn Store>, locks: Option<Arc<PathBuf>>) -> Self {
-        Self { values: Values::new(store.clone()), store, locks }
+        Self { values: Values::new(store.clone()), store, locks, is_for_served: false }
+    }
+
+    /// For dealing with runs whose spec has that `is_served`.
+    pub fn for_served(&self, is_served: bool) -> Self {
+        Self { is_for_served: is_served, ..self.clone() }
     }
 
     pub fn is_embedded(&self) -> bool {
@@ -73,9 +83,19 @@ impl Backend {
 
     pub fn partition(&self, run: &RunId) -> String {
         match self.locks {
+            Some(_) if self.is_for_served => SERVED_PARTITION.into(),
             Some(_) => run.batch().as_ref().unwrap_or(run).to_string(),
             None => (Hash::short(run.as_str().as_bytes()) % PARTITIONS).to_string(),
         }
+    }
+
+    pub fn is_for_served(&self) -> bool {
+        self.is_for_served
+    }
+
+    /// Whether an embedded run shares its partition, and so its process, with other runs.
+    pub fn has_company(&self, run: &RunId) -> bool {
+        self.is_for_served || run.batch().is_some()
     }
 
     /// The partitions that a cluster's schedulers lease.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use futures_util::future::try_join_all;
-use wf_proto::{Batch, Hash, Project, RunId, RunSpec, RunState, Snapshot, SnapshotEntry, Timestamp, codec};
+use wf_proto::{Batch, Hash, Project, RunId, RunSpec, RunState, Snapshot, Timestamp, codec};
 
 use crate::{Backend, Guard, Result, Txn, Write, layout};
 
@@ -94,17 +94,14 @@ impl Backend {
             .table::<Batch>(&layout::batches())
             .await?
             .into_iter()
-            .filter_map(|(id, batch)| Some((id.parse().ok()?, batch.spec.project)));
-        let runs = self.all_runs().await?.into_iter().map(|(id, spec, _)| (id, spec.project));
-        let (owners, projects): (HashSet<RunId>, HashSet<Project>) = batches.chain(runs).unzip();
-        let mut listed = HashSet::new();
+            .filter_map(|(id, batch)| Some((id.parse().ok()?, batch.spec)));
+        let runs = self.all_runs().await?.into_iter().map(|(id, spec, _)| (id, spec));
+        let (owners, (mut listed, projects)): (HashSet<RunId>, (HashSet<Hash>, HashSet<Project>)) =
+            batches.chain(runs).map(|(id, spec)| (id, (spec.plan, spec.project))).unzip();
         for project in projects {
             let Project::Snapshot(hash) = project else { continue };
-            for (_, entry) in self.values.decode::<Snapshot>(&hash).await?.0 {
-                if let SnapshotEntry::File { chunks, .. } = entry {
-                    listed.extend(chunks);
-                }
-            }
+            listed.extend(self.values.decode::<Snapshot>(&hash).await?.into_chunks());
+            listed.insert(hash);
         }
         Ok((owners, listed))
     }

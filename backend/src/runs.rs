@@ -15,6 +15,14 @@ impl Txn {
         run.batch().iter().for_each(|batch| self.append(&layout::batch_events(batch), run));
     }
 
+    pub fn announce_end(&mut self, run: &RunId, is_served: bool, state: &RunState) {
+        if is_served {
+            self.append(&layout::served_ends(), &(run, &state.outputs))
+        } else {
+            self.announce(run, state.status)
+        }
+    }
+
     /// What values that were packed for `run` need stored with them.
     pub fn add_packed(&mut self, run: &RunId, Packer { blobs, sensitive }: Packer) {
         self.add_blobs(run, blobs);

@@ -9,6 +9,7 @@ mod logs;
 mod prune;
 mod resume;
 mod run;
+mod server;
 mod services;
 mod status;
 mod steer;
@@ -62,6 +63,7 @@ pub async fn run(cli: Cli, tracer: Tracer) -> Result<Exit> {
         Command::Worker { pools, slots, service } => {
             services::worker(&with_slots(&slots), pools, &service).await
         }
+        Command::Server(args) => server::server(with_slots(&args.slots), args).await,
         Command::Workers(format) => workers::workers(&plain, format).await,
         Command::Doctor(format) => doctor::doctor(&plain, format).await,
         Command::Prune(args) => prune::prune(&plain, args).await,
@@ -95,7 +97,7 @@ impl Invocation {
     async fn find(&self, name: &str) -> Result<(Settings, Client, Run)> {
         let (settings, client) = self.open_for(name).await?;
         let run = client.find(name).await?;
-        Ok((settings, client, run))
+        Ok((settings, client.for_served(run.spec.is_served), run))
     }
 
     async fn open_for(&self, name: &str) -> Result<(Settings, Client)> {

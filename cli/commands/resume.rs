@@ -146,6 +146,7 @@ pub async fn go_on(
     (request, packer): (Resume, Packer),
     detach: bool,
 ) -> Result<Exit> {
+    let client = &client.for_served(run.spec.is_served);
     let spec = request.reload.as_ref().unwrap_or(&run.spec);
     let engine = invocation.engine_for(settings, spec)?;
     let mut attendance = Attendance { client, settings, run: run.id.clone(), command: None };
@@ -156,7 +157,7 @@ pub async fn go_on(
         if lock.is_some()
             || request.redoes_work()
             || !client.backend.is_embedded()
-            || run.id.batch().is_some()
+            || client.backend.has_company(&run.id)
         {
             if let Project::Folder(root) = &spec.project {
                 let plan = client.plans.get(&spec.plan).await?;

@@ -22,7 +22,8 @@ pub async fn detached(invocation: &Invocation, id: RunId, command: Option<String
     _ = rustix::process::setsid();
     let settings = Settings { services: None, ..invocation.settings()? };
     let client = Client::connect(&settings, invocation.tracer.clone()).await?;
-    let engine = invocation.engine_for(&settings, &client.find(id.as_str()).await?.spec)?;
+    let spec = client.find(id.as_str()).await?.spec;
+    let (engine, client) = (invocation.engine_for(&settings, &spec)?, client.for_served(spec.is_served));
     let lock = client.backend.inherit_lock(&id)?;
     Attendance { client: &client, settings: &settings, run: id, command }.drive(&engine, lock).await
 }
@@ -39,7 +40,7 @@ pub async fn cancel(invocation: &Invocation, name: &str) -> Result<Exit> {
         return Ok(Exit::Done);
     }
     let run = client.find(name).await?;
-    let id = run.id.clone();
+    let (id, client) = (run.id.clone(), client.for_served(run.spec.is_served));
     if run.state.status.has_ended() {
         say(format_args!("Run {id} had ended already: it is {}", run.state.status));
         return Ok(Exit::Done);

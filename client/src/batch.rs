@@ -229,12 +229,7 @@ impl BatchRun<'_> {
 
     async fn report(&self, id: &RunId) -> Result<RowEvent> {
         let run = self.client.find(id.as_str()).await?;
-        let line = Value::object([
-            ("run_id", id.as_str().into()),
-            ("status", run.state.status.name().into()),
-            ("outputs", self.client.outputs(&run).await?),
-            ("error", run.state.error.as_ref().map(|error| error.to_value()).into()),
-        ]);
+        let line = self.client.result(&run).await?;
         Ok(RowEvent { run, line })
     }
 }

@@ -12,6 +12,8 @@ pub enum Error {
     /// A setting, a run's name, or something else that the user asked for.
     #[error("{0}")]
     Usage(String),
+    #[error("run {0} exists, with another workflow or other parameters; a new run needs a new id")]
+    Taken(wf_proto::RunId),
     #[error("cannot write the output: {0}")]
     Output(std::io::Error),
     #[error(transparent)]

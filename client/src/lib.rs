@@ -1,11 +1,13 @@
 //! Submitting, watching and steering runs. Nothing here knows of terminals or HTTP.
 
 mod batch;
+mod endings;
 mod error;
 mod files;
 mod health;
 mod project;
 mod runs;
+mod served;
 mod settings;
 mod snapshot;
 mod status;
@@ -16,11 +18,13 @@ mod watch;
 use std::sync::Arc;
 
 pub use batch::{BatchRun, Row, RowEvent};
+pub use endings::{Endings, Listener};
 pub use error::{Error, Result};
 pub use health::{MemberView, hindrance, store_problem};
 pub use project::{project_root, state_project};
+pub use served::Served;
 pub use settings::{Overrides, Services, Settings};
-pub use status::{RunView, TaskView};
+pub use status::{RunView, TaskView, result_json};
 pub use submission::Submission;
 use wf_backend::{Backend, Decoded};
 use wf_proto::{Hash, RunId, RunSpec, RunState, trace::Tracer};
@@ -42,6 +46,11 @@ pub struct Run {
 }
 
 impl Client {
+    /// For dealing with runs whose spec has that `is_served`.
+    pub fn for_served(&self, is_served: bool) -> Self {
+        Self { backend: self.backend.for_served(is_served), ..self.clone() }
+    }
+
     /// Once it has reached Redis, it waits out an outage.
     pub async fn connect(settings: &Settings, tracer: Tracer) -> Result<Self> {
         Self::connect_as(settings, tracer, Backend::patient).await

@@ -12,7 +12,7 @@ impl Client {
     /// With its sensitive values masked, but for those in its outputs.
     pub async fn run(&self, id: &RunId) -> Result<Option<Run>> {
         let Some((spec, mut state)) = self.backend.run(id).await? else { return Ok(None) };
-        if state.status == RunStatus::Running && self.backend.is_ownerless(id) {
+        if state.status == RunStatus::Running && self.backend.for_served(spec.is_served).is_ownerless(id) {
             // Its owner may have ended it, and left, since it was read.
             state = self.backend.run(id).await?.map_or(state, |(_, state)| state);
             if state.status == RunStatus::Running {
@@ -142,7 +142,7 @@ impl Client {
         let (id, began) = (RunId::random().to_string(), self.backend.store.now());
         let name =
             format!("{} {}", if command == Command::Cancel { "cancel" } else { "resume" }, run.spec.workflow);
-        self.backend.send(&run.id, &id, command, packer).await?;
+        self.backend.for_served(run.spec.is_served).send(&run.id, &id, command, packer).await?;
         let span = SpanRef { trace: run.spec.trace.id, span: 0 }.next();
         self.record_command(name, &run.id, span, run.spec.trace.root, began);
         Ok(id)

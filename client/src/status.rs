@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use wf_backend::{Claim, members::Roster};
-use wf_proto::{Mask, NodeId, Packed, RunStatus, TaskRecord, TaskStatus, Usage, Value};
+use wf_proto::{Mask, NodeId, Packed, RunId, RunStatus, TaskError, TaskRecord, TaskStatus, Usage, Value};
 use wf_workflow::{
     Plan,
     plan::{Body, Called, ROOT, child_path, fallback_path, item_indexes, item_path, parent_path},
@@ -170,6 +170,11 @@ impl Client {
         self.unpack(run.state.outputs.as_ref()).await
     }
 
+    /// A line of `--each`, or an answer of the server.
+    pub async fn result(&self, run: &Run) -> Result<Value> {
+        Ok(result_json(&run.id, run.state.status, self.outputs(run).await?, run.state.error.as_ref()))
+    }
+
     /// One entry of `tasks` in `wf status --json`.
     pub async fn task_json(
         &self,
@@ -196,6 +201,16 @@ impl Client {
         let names = names.into_iter().filter_map(|(key, name)| Some((key, name?.into())));
         Ok(Value::object(fields.into_iter().chain(usage).chain(names).chain(about)))
     }
+}
+
+pub fn result_json(id: &RunId, status: RunStatus, outputs: Value, error: Option<&TaskError>) -> Value {
+    let error = error.map(TaskError::to_value).into();
+    Value::object([
+        ("run_id", id.as_str().into()),
+        ("status", status.name().into()),
+        ("outputs", outputs),
+        ("error", error),
+    ])
 }
 
 fn usage_json(usage: Usage) -> Value {

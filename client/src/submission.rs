@@ -49,6 +49,11 @@ impl Submission {
         })
     }
 
+    /// For parameters that are not known yet.
+    pub fn unbound(file: &Path, overrides: &Overrides) -> Result<Self> {
+        Self::bound_by(file, overrides, true, |_| Ok(vec![Object::new()]))
+    }
+
     fn bound_by(
         file: &Path,
         overrides: &Overrides,

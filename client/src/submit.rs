@@ -16,7 +16,14 @@ pub(crate) fn pack_parameters(plan: &Plan, parameters: &Object, packer: &mut Pac
 
 /// The `run` as it was, with the workflow of `staged`.
 pub(crate) fn reloaded(run: &RunSpec, staged: &RunSpec, parameters: Packed) -> RunSpec {
-    RunSpec { parameters, created_at: run.created_at, nonce: run.nonce, trace: run.trace, ..staged.clone() }
+    RunSpec {
+        parameters,
+        created_at: run.created_at,
+        nonce: run.nonce,
+        trace: run.trace,
+        is_served: run.is_served,
+        ..staged.clone()
+    }
 }
 
 impl Client {
@@ -47,6 +54,7 @@ impl Client {
             created_at: submission.began,
             nonce: 0,
             trace: RunTrace::default(),
+            is_served: false,
         })
     }
 

@@ -18,10 +18,17 @@ impl Client {
         command: Option<&str>,
         is_enough: impl Fn(RunStatus) -> bool,
     ) -> Result<Run> {
-        let mut cursor = Cursor::default();
+        let mut logs = vec![(layout::events(id), Cursor::default())];
+        if self.backend.is_for_served() {
+            logs.push((layout::served_ends(), self.backend.store.end_of(&layout::served_ends()).await?));
+        }
+        let wait = if self.backend.is_embedded() { LOOK_EVERY } else { 20 * LOOK_EVERY };
         loop {
-            if let Some(run) = self.look(id, command, &is_enough, &mut cursor).await? {
+            if let Some(run) = self.look(id, command, &is_enough).await? {
                 return Ok(run);
+            }
+            for entry in self.backend.store.follow(logs.clone(), wait).await? {
+                logs[entry.log].1 = entry.cursor;
             }
         }
     }
@@ -33,7 +40,7 @@ impl Client {
         }
     }
 
-    /// An embedded row's engine has taken up the other interrupted rows of its batch too. This waits for them.
+    /// An embedded run's engine has taken up the other interrupted runs of its partition too. This waits for them.
     pub async fn wait_for_partition(&self, id: &RunId) -> Result<()> {
         let live = self.backend.store.table::<()>(&layout::live_runs(&self.backend.partition(id))).await?;
         for other in live.keys().filter_map(|other| other.parse().ok()) {
@@ -47,7 +54,6 @@ impl Client {
         id: &RunId,
         command: Option<&str>,
         is_enough: impl Fn(RunStatus) -> bool,
-        cursor: &mut Cursor,
     ) -> Result<Option<Run>> {
         let was_ownerless = self.backend.is_ownerless(id);
         let is_applied = self.is_applied(id, command).await?;
@@ -55,13 +61,9 @@ impl Client {
         if !is_applied && was_ownerless {
             run.state.status = RunStatus::Interrupted;
         }
-        if run.state.status == RunStatus::Interrupted || (is_applied && is_enough(run.state.status)) {
-            return Ok(Some(run));
-        }
-        let wait = if self.backend.is_embedded() { LOOK_EVERY } else { 20 * LOOK_EVERY };
-        let entries = self.backend.store.follow(vec![(layout::events(id), *cursor)], wait).await?;
-        *cursor = entries.last().map_or(*cursor, |entry| entry.cursor);
-        Ok(None)
+        let is_over =
+            run.state.status == RunStatus::Interrupted || (is_applied && is_enough(run.state.status));
+        Ok(is_over.then_some(run))
     }
 
     /// The next pieces of what the run's tasks have printed. With `wait`, it waits a little for some.

@@ -21,6 +21,16 @@ impl RunId {
         Self(letters.collect::<String>().into())
     }
 
+    /// An id that a user has chosen.
+    pub fn for_new_run(text: &str) -> Result<Self, String> {
+        let id: Self = text.parse()?;
+        if id.batch().is_some() {
+            Err("`~` marks the rows of an `--each`; choose another id".into())
+        } else {
+            Ok(id)
+        }
+    }
+
     /// The run of one row of this `--each`.
     pub fn row(&self, name: &str) -> Self {
         Self(format!("{self}{ROW_MARK}{name}").into())

@@ -23,11 +23,12 @@ pub static MAP_ITEMS: Limit = Limit::new("a map", 5_000_000, "items", 1, "WF_MAX
 pub static LOOP_ROUNDS: Limit = Limit::new("a loop or machine", 1000, "rounds", 1, "WF_MAX_LOOP_ROUNDS");
 pub static VALUE_BYTES: Limit = Limit::new("one value", 256, "MiB", MIB, "WF_MAX_VALUE_MIB");
 pub static SNAPSHOT_BYTES: Limit = Limit::new("a snapshot", 1024, "MiB", MIB, "WF_MAX_SNAPSHOT_MIB");
+pub static REQUEST_BYTES: Limit = Limit::new("a request", 32, "MiB", MIB, "WF_MAX_REQUEST_MIB");
 pub static LOG_BYTES: Limit = Limit::new("the log of one attempt", 8, "MiB", MIB, "WF_MAX_LOG_MIB");
 pub static EVALUATION_MILLIS: Limit =
     Limit::new("an expression or template", 5, "seconds", 1000, "WF_MAX_EVALUATION_SECONDS");
 
-static ALL: [&Limit; 9] = [
+static ALL: [&Limit; 10] = [
     &FILE_BYTES,
     &TASKS,
     &NESTING,
@@ -35,6 +36,7 @@ static ALL: [&Limit; 9] = [
     &LOOP_ROUNDS,
     &VALUE_BYTES,
     &SNAPSHOT_BYTES,
+    &REQUEST_BYTES,
     &LOG_BYTES,
     &EVALUATION_MILLIS,
 ];

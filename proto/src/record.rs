@@ -31,6 +31,9 @@ pub struct RunSpec {
     /// Tells this run from an earlier one with the same id.
     pub nonce: u64,
     pub trace: RunTrace,
+    /// `wf server` submitted it. Such runs share one log of their ends and, embedded, one partition.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_served: bool,
 }
 
 /// The runs of one `--each`, whether or not they have been started.
@@ -60,6 +63,14 @@ impl Project {
 /// A project's files, by their paths from its root.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot(pub Vec<(PathBuf, SnapshotEntry)>);
+
+impl Snapshot {
+    pub fn into_chunks(self) -> impl Iterator<Item = Hash> {
+        self.0.into_iter().flat_map(|(_, entry)| {
+            if let SnapshotEntry::File { chunks, .. } = entry { chunks } else { Vec::new() }
+        })
+    }
+}
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -36,6 +36,7 @@ mod retries;
 mod runs;
 mod secrets;
 mod sequences;
+mod server;
 mod settings;
 mod shell;
 mod traces;

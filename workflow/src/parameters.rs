@@ -25,6 +25,21 @@ pub struct Arguments {
 type Given<'a> = Vec<Option<(Result<Value, String>, Option<&'a Path>)>>;
 
 impl Graph {
+    /// For values that a program gives. The error has a line for each problem.
+    pub fn bind(&self, given: &Object) -> Result<Object, String> {
+        let declared = || self.parameters.iter().map(|parameter| &*parameter.name);
+        let unknown = given.keys().filter(|name| declared().all(|known| known != &***name)).map(|name| {
+            let advice = crate::closest(name, declared()).map(|near| format!("; did you mean `{near}`?"));
+            format!("there is no parameter `{name}`{}", advice.unwrap_or_default())
+        });
+        let mut problems: Vec<String> = unknown.collect();
+        let describe =
+            |(index, cause): (usize, String)| format!("parameter `{}`: {cause}", self.parameters[index].name);
+        let values = settle(&self.parameters, declared().map(|name| given.get(name).cloned().map(Ok)));
+        let values = values.map_err(|found| problems.extend(found.into_iter().map(describe)));
+        values.ok().filter(|_| problems.is_empty()).ok_or_else(|| problems.join("\n"))
+    }
+
     /// Of these parameters' values, those that are marked `sensitive`.
     pub fn sensitive<'a>(&'a self, values: &'a Object) -> impl Iterator<Item = Value> {
         self.parameters

@@ -220,6 +220,10 @@ impl Run {
         &self.plan
     }
 
+    pub fn is_served(&self) -> bool {
+        self.spec.is_served
+    }
+
     pub fn has_ended(&self) -> bool {
         self.state.status.has_ended()
     }

@@ -79,10 +79,10 @@ impl Driver {
     }
 
     /// Stores the state of a run that has ended, and wakes those who wait for it.
-    pub(super) fn retire(&mut self, id: &RunId, state: &RunState) {
+    pub(super) fn retire(&mut self, id: &RunId, is_served: bool, state: &RunState) {
         self.batch.txn.put(&layout::run(id), layout::STATE, state);
         self.batch.txn.delete(&layout::live_runs(&self.env.backend.partition(id)), id.as_str());
-        self.batch.txn.announce(id, state.status);
+        self.batch.txn.announce_end(id, is_served, state);
         self.batch.txn.writes.push(Write::Clear(layout::pages(id)));
         self.runs.remove(id);
     }
@@ -90,9 +90,9 @@ impl Driver {
     pub(super) async fn commit(&mut self) -> Result<()> {
         for id in std::mem::take(&mut self.batch.changed) {
             let Some(owned) = self.runs.get_mut(&id) else { continue };
-            match owned.run.state() {
-                state if state.status.has_ended() => self.retire(&id, &state),
-                state => self.batch.txn.put(&owned.tables.run, layout::STATE, &state),
+            match (owned.run.state(), owned.run.is_served()) {
+                (state, is_served) if state.status.has_ended() => self.retire(&id, is_served, &state),
+                (state, _) => self.batch.txn.put(&owned.tables.run, layout::STATE, &state),
             }
         }
         let Batch { mut txn, messages, read, quick_jobs, later_jobs, spans, measures, .. } =

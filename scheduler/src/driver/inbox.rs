@@ -88,7 +88,7 @@ impl Driver {
                     ended_at: Some(ended_at),
                     ..RunState::default()
                 };
-                self.retire(id, &state);
+                self.retire(id, false, &state);
                 Ok(())
             }
             loaded => loaded,

@@ -90,6 +90,7 @@ impl World {
             created_at: Timestamp(0),
             nonce: 0,
             trace: Default::default(),
+            is_served: false,
         };
         let mut stored = Stored::new("run".parse::<RunId>().unwrap(), spec, self.state.clone(), pages);
         self.records

@@ -77,9 +77,15 @@ fn read(stream: &TcpStream) -> Option<Request> {
 
 /// The status and body of a request without a body, which asks for JSON.
 pub fn request(method: &str, address: &str, path: &str) -> (u16, String) {
+    send(method, address, path, "accept: application/json", "")
+}
+
+/// The status is 0 if there is no answer.
+pub fn send(method: &str, address: &str, path: &str, header: &str, body: &str) -> (u16, String) {
     let mut answer = String::new();
     let asked = TcpStream::connect(address).and_then(|mut stream| {
-        write!(stream, "{method} {path} HTTP/1.0\r\nhost: {address}\r\naccept: application/json\r\ncontent-length: 0\r\n\r\n")?;
+        let length = body.len();
+        write!(stream, "{method} {path} HTTP/1.0\r\nhost: {address}\r\n{header}\r\ncontent-length: {length}\r\n\r\n{body}")?;
         stream.read_to_string(&mut answer)
     });
     let parts = asked.ok().and(answer.split_once("\r\n\r\n"));
