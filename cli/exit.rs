@@ -18,11 +18,13 @@ impl Exit {
             Error::Invalid(_)
             | Error::Usage(_)
             | Error::Taken(_)
-            | Error::Backend(wf_backend::Error::BadUrl(..)) => Self::Invalid,
+            | Error::Backend(wf_backend::Error::BadUrl(..) | wf_backend::Error::OtherBucket(_)) => {
+                Self::Invalid
+            }
             Error::Backend(wf_backend::Error::Unreachable { .. } | wf_backend::Error::Full(_)) => {
                 Self::Unreachable
             }
-            Error::Backend(_) | Error::Output(_) => Self::Failed,
+            Error::Backend(_) | Error::Output(_) | Error::Pruned(_) => Self::Failed,
         }
     }
 }

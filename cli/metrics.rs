@@ -61,9 +61,18 @@ pub fn of_scheduler() -> (Meter, Arc<Registry>) {
     .map(|(name, help)| add(&mut registry, name, help, Family::<Labels, Gauge>::default()));
     // A counter that starts at 1 shows no increase.
     let of_status = |status: RunStatus| vec![("status", status.to_string())];
-    [RunStatus::Completed, RunStatus::Failed, RunStatus::Cancelled]
+    for status in [RunStatus::Completed, RunStatus::Failed, RunStatus::Cancelled] {
+        drop((runs.get_or_create(&of_status(status)), run_times.get_or_create(&of_status(status))));
+    }
+    for kind in SlotKind::ALL.map(|kind| ("type", kind.name().to_owned())) {
+        drop(task_times.get_or_create(&vec![kind.clone()]));
+        ["completed", "failed"]
+            .into_iter()
+            .for_each(|status| drop(tasks.get_or_create(&vec![kind.clone(), ("status", status.into())])));
+    }
+    ["input", "output"]
         .into_iter()
-        .for_each(|status| drop(runs.get_or_create(&of_status(status))));
+        .for_each(|direction| drop(tokens.get_or_create(&vec![("direction", direction.into())])));
 
     let meter = Meter::new(move |measure| match measure {
         Measure::RunEnded { status, took } => {

@@ -11,7 +11,7 @@ x-wf: &wf
     rabbitmq: {condition: service_healthy}
 
 x-services: &services
-  WF_REDIS_URL: redis://:${WF_PASSWORD:?set it to letters and digits, as docs/deployment.md shows}@redis:6379
+  WF_REDIS_URL: redis://default:${WF_PASSWORD:?set it to letters and digits, as docs/deployment.md shows}@redis:6379
   WF_AMQP_URL: amqp://wf:${WF_PASSWORD}@rabbitmq:5672
   OTEL_EXPORTER_OTLP_ENDPOINT: http://jaeger:4318
 
@@ -40,7 +40,7 @@ services:
 
   redis:
     image: redis:8
-    command: [redis-server, /etc/wf/redis.conf, --requirepass, "${WF_PASSWORD}"]
+    command: [redis-server, /etc/wf/redis.conf, --requirepass, "${WF_PASSWORD}", --maxmemory, 2gb]
     environment: {REDISCLI_AUTH: "${WF_PASSWORD}"}
     volumes: ["../ops/redis.conf:/etc/wf/redis.conf:ro", "redis:/data"]
     ports: ["127.0.0.1:6379:6379"]

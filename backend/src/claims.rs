@@ -67,6 +67,14 @@ impl Backend {
         txn
     }
 
+    /// Offers a claimed delivery again.
+    pub fn releasing(&self, run: &RunId, token: &Token, claim: &Claim) -> Txn {
+        let deliveries = layout::deliveries(run);
+        let mut txn = self.while_held(&deliveries, token, claim, vec![encode(Some(claim))]);
+        txn.offer(&deliveries, token);
+        txn
+    }
+
     /// The run's deliveries that are under way, by token.
     pub async fn deliveries(&self, run: &RunId) -> Result<BTreeMap<String, Option<Claim>>> {
         self.store.table(&layout::deliveries(run)).await

@@ -1,6 +1,10 @@
 //! What can go wrong with a store or a queue.
 
-use std::{fmt, time::Duration};
+use std::{
+    fmt,
+    sync::{Mutex, PoisonError},
+    time::{Duration, Instant},
+};
 
 use backon::{ExponentialBuilder, Retryable};
 use wf_proto::{ErrorCode, TaskError, codec::DecodeError};
@@ -16,6 +20,8 @@ pub enum Error {
     Full(String),
     #[error("cannot write {}: {cause}", path.display())]
     File { path: std::path::PathBuf, cause: String },
+    #[error("the large values of these runs are in {0}; set WF_BLOB_URL to that")]
+    OtherBucket(String),
     #[error("{0} is not a valid URL; it looks like {1}")]
     BadUrl(&'static str, &'static str),
     #[error("cannot use the state in {place}: {cause}")]
@@ -78,9 +84,12 @@ pub async fn persist<T, F: Future<Output = Result<T>>>(operation: impl FnMut() -
         .with_min_delay(Duration::from_millis(20))
         .with_max_delay(LONGEST)
         .without_max_times();
-    let mut warned = false;
-    let notify = move |error: &Error, delay: Duration| {
-        if delay >= LONGEST && !std::mem::replace(&mut warned, true) {
+    // One for all the operations that wait.
+    static WARNED_AT: Mutex<Option<Instant>> = Mutex::new(None);
+    let notify = |error: &Error, delay: Duration| {
+        let mut warned_at = WARNED_AT.lock().unwrap_or_else(PoisonError::into_inner);
+        if delay >= LONGEST && warned_at.is_none_or(|at| at.elapsed() > 10 * LONGEST) {
+            *warned_at = Some(Instant::now());
             tracing::warn!("{error}; trying again until it answers");
         }
     };

@@ -1,14 +1,15 @@
 //! The files that a run's tasks declare as outputs, on their way between disks.
 
 use std::{
+    collections::{HashMap, HashSet},
     io::Write,
     os::unix::fs::PermissionsExt,
-    path::{Component, Path},
+    path::{Component, Path, PathBuf},
     time::Duration,
 };
 
 use indexmap::IndexMap;
-use wf_proto::{OutputFile, RunId, codec};
+use wf_proto::{FileEvent, Hash, OutputFile, RunId, codec};
 
 use crate::{Backend, Cursor, Error, Result, layout};
 
@@ -35,21 +36,74 @@ pub fn is_safely_within(root: &Path, path: &Path) -> bool {
         && real.zip(root.canonicalize().ok()).is_some_and(|(real, root)| real.starts_with(root))
 }
 
-impl Backend {
-    /// Those written since `cursor`: for each path its versions, oldest first.
-    pub async fn output_files(&self, run: &RunId, cursor: &mut Cursor) -> Result<Vec<Vec<OutputFile>>> {
-        let mut files: IndexMap<_, Vec<OutputFile>> = IndexMap::new();
+/// A run's declared files, as far as its log has been read.
+#[derive(Default)]
+pub struct RunFiles {
+    cursor: Cursor,
+    /// Oldest first, each with whether it still counts.
+    versions: IndexMap<PathBuf, Vec<(OutputFile, bool)>>,
+    /// What each task has written last: paths, each with the number of its version.
+    by_task: HashMap<String, Vec<(PathBuf, usize)>>,
+}
+
+impl RunFiles {
+    /// Adds to `changed` each path whose current version may be another now.
+    pub async fn read_on(
+        &mut self,
+        backend: &Backend,
+        run: &RunId,
+        changed: &mut HashSet<PathBuf>,
+    ) -> Result<()> {
         loop {
-            let entries = self.store.follow(vec![(layout::files(run), *cursor)], Duration::ZERO).await?;
-            let Some(last) = entries.last() else { return Ok(files.into_values().collect()) };
-            *cursor = last.cursor;
+            let entries =
+                backend.store.follow(vec![(layout::files(run), self.cursor)], Duration::ZERO).await?;
+            if entries.is_empty() {
+                return Ok(());
+            }
             for entry in entries {
-                let file: OutputFile = codec::decode(&entry.bytes)?;
-                files.entry(file.path.clone()).or_default().push(file);
+                match codec::decode(&entry.bytes)? {
+                    FileEvent::Written(file) => self.add(file, changed),
+                    FileEvent::Withdrawn(task) => self.set_counting(&task, false, changed),
+                    FileEvent::Reinstated(task) => self.set_counting(&task, true, changed),
+                }
+                self.cursor = entry.cursor;
             }
         }
     }
 
+    fn add(&mut self, file: OutputFile, changed: &mut HashSet<PathBuf>) {
+        changed.insert(file.path.clone());
+        let own = self.by_task.entry(file.task.clone()).or_default();
+        own.retain(|(path, number)| self.versions[path][*number].1);
+        let versions = self.versions.entry(file.path.clone()).or_default();
+        own.push((file.path.clone(), versions.len()));
+        versions.push((file, true));
+    }
+
+    fn set_counting(&mut self, task: &str, counts: bool, changed: &mut HashSet<PathBuf>) {
+        for (path, number) in self.by_task.get(task).into_iter().flatten() {
+            self.versions[path][*number].1 = counts;
+            changed.insert(path.clone());
+        }
+    }
+
+    pub fn current(&self, path: &Path) -> Option<&OutputFile> {
+        self.versions.get(path)?.iter().rev().find_map(|(file, counts)| counts.then_some(file))
+    }
+
+    pub fn all_current(&self) -> impl Iterator<Item = &OutputFile> {
+        self.versions.keys().filter_map(|path| self.current(path))
+    }
+
+    /// Whether the run has ever written that there.
+    pub fn has_had(&self, path: &Path, checksum: &Hash) -> bool {
+        self.versions
+            .get(path)
+            .is_some_and(|versions| versions.iter().any(|(file, _)| file.checksum == *checksum))
+    }
+}
+
+impl Backend {
     pub async fn lay_out(&self, file: &OutputFile, root: &Path) -> Result<()> {
         let mut bytes = Vec::new();
         for chunk in &file.chunks {

@@ -37,7 +37,7 @@ pub fn pages(run: &RunId) -> Name {
     format!("run/{run}/pages").into()
 }
 
-/// Log of `OutputFile`s.
+/// Log of `FileEvent`s.
 pub fn files(run: &RunId) -> Name {
     format!("run/{run}/files").into()
 }
@@ -87,6 +87,18 @@ pub fn blob_stamps() -> Name {
 /// Table: a key `HASH OWNER` for each run or batch that has written a blob, with a time until which it counts anyway.
 pub fn blob_owners() -> Name {
     "blob-owners".into()
+}
+
+/// Table: under [`BUCKET`], the URL that large blobs have gone to.
+pub fn settings() -> Name {
+    "settings".into()
+}
+
+pub const BUCKET: &str = "bucket";
+
+/// Table: for each `--each` that a command attends, until when `wf prune` spares it.
+pub fn attended() -> Name {
+    "attended".into()
 }
 
 /// Index of run ids.

@@ -124,6 +124,11 @@ impl Roster {
         Ok(Self { leases, members: store.table(&layout::members()).await? })
     }
 
+    /// The member that has leased the partition, if it is still there.
+    pub fn owner_of(&self, partition: &str) -> Option<&str> {
+        self.leases.get(partition).filter(|owner| self.members.contains_key(*owner)).map(String::as_str)
+    }
+
     /// By id.
     pub fn schedulers(&self) -> impl Iterator<Item = &str> {
         self.members.iter().filter(|(_, member)| member.role == Role::Scheduler).map(|(id, _)| id.as_str())

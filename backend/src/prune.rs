@@ -48,12 +48,8 @@ impl Backend {
             if !is_old || (self.is_embedded() && !self.is_ownerless(&id)) {
                 continue;
             }
-            if batch.is_some() && !is_dry {
-                let writes = vec![
-                    Write::Delete(layout::batches(), id.to_string()),
-                    Write::Clear(layout::batch_events(&id)),
-                ];
-                self.store.commit(Txn { writes, ..Txn::default() }).await?;
+            if batch.is_some() && !self.remove_batch(&id, is_dry).await? {
+                continue;
             }
             due.extend(runs);
         }
@@ -69,6 +65,23 @@ impl Backend {
         pruned.blobs = self.collect_blobs(self.owners_and_their_files()).await?;
         self.store.compact().await?;
         Ok(pruned)
+    }
+
+    /// False if a command attends it.
+    async fn remove_batch(&self, id: &RunId, is_dry: bool) -> Result<bool> {
+        let (table, key) = (layout::attended(), id.to_string());
+        let unchanged = match self.store.get::<Timestamp>(&table, &key).await? {
+            // Embedded, the lock has told already.
+            Some(until) if until > self.store.now() && !self.is_embedded() => return Ok(false),
+            Some(until) => Guard::OneOf(table.clone(), key.clone(), vec![codec::encode(&until)]),
+            None => Guard::Absent(table.clone(), key.clone()),
+        };
+        let writes = vec![
+            Write::Delete(layout::batches(), key.clone()),
+            Write::Delete(table, key),
+            Write::Clear(layout::batch_events(id)),
+        ];
+        Ok(is_dry || self.store.commit(Txn { writes, ..Txn::guarded([unchanged]) }).await?)
     }
 
     /// Unless it is being resumed.

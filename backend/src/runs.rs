@@ -90,6 +90,16 @@ impl Backend {
         self.store.get(&layout::tasks(run), path).await
     }
 
+    /// A cluster's runs that have started and not ended.
+    pub async fn live_runs(&self) -> Result<Vec<RunId>> {
+        let tables: Vec<_> =
+            Self::leased_partitions().map(|partition| layout::live_runs(&partition)).collect();
+        let live =
+            futures_util::future::try_join_all(tables.iter().map(|table| self.store.table::<()>(table)))
+                .await?;
+        Ok(live.iter().flat_map(|runs| runs.keys()).filter_map(|id| id.parse().ok()).collect())
+    }
+
     pub async fn runs_starting_with(&self, prefix: &str, limit: usize) -> Result<Vec<RunId>> {
         let ids = self.store.range(&layout::run_ids(), prefix, limit).await?;
         Ok(ids.iter().filter_map(|id| id.parse().ok()).collect())

@@ -73,6 +73,7 @@ pub struct Health {
     pub eviction: Option<String>,
     pub durability: Durability,
     pub is_full: bool,
+    pub is_replica: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use wf_backend::{Durability, drivers::Rabbit, members::Roster};
+use wf_backend::{Backend, Durability, drivers::Rabbit, members::Roster};
 use wf_client::{Client, Error, Result, Services, Settings, hindrance, store_problem};
 use wf_proto::{Provider, Value, environment};
 
@@ -71,7 +71,9 @@ impl Findings {
             ),
             _ => self.ok("durability", "every commit is synced, and nothing is evicted"),
         }
-        settings.blob_url.iter().for_each(|url| self.ok("blobs", url));
+        if self.keep("blobs", client.insist_on_same_bucket(settings).await).is_some() {
+            settings.blob_url.iter().for_each(|url| self.ok("blobs", url));
+        }
         Ok(())
     }
 
@@ -80,6 +82,12 @@ impl Findings {
         let (schedulers, served) = (roster.schedulers().count(), roster.pools().collect::<BTreeSet<_>>());
         match hindrance(&roster, []) {
             Some(lack) => self.problem("schedulers", lack),
+            None if Backend::leased_partitions().any(|partition| roster.owner_of(&partition).is_none()) => {
+                self.warning(
+                    "schedulers",
+                    "some runs have no scheduler; if that lasts for 15 s, look at the schedulers' logs",
+                )
+            }
             None => self.ok("schedulers", count(schedulers, "scheduler")),
         }
         let names = |pools: Vec<&wf_proto::Pool>| {

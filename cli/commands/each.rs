@@ -125,14 +125,17 @@ async fn print_rows(
             };
             (window, looked_at) = ((2 * slots).clamp(*WINDOW.start(), *WINDOW.end()), Instant::now());
         }
+        let is_own = |pool: &wf_proto::Pool| batch.plan.nodes.iter().any(|node| node.pool == *pool);
         if is_due
-            && let Some(hindrance) = client.hindrance(&Vec::from_iter(client.wanted_pools().await?)).await?
+            && let Some(hindrance) = client
+                .hindrance(&Vec::from_iter(client.wanted_pools().await?.into_iter().filter(is_own)))
+                .await?
         {
             bar.suspend(|| say(hindrance));
         } else if is_due && bar.is_hidden() {
             say(counts(batch));
         }
-        let Some(ended) = batch.advance(window).await? else { return Ok(()) };
+        let Some(ended) = batch.advance(window).await? else { return batch.leave().await };
         for row in &ended {
             let refusals = client.bring_back_files(&row.run).await?;
             outcome.kept_files |= !refusals.is_empty();

@@ -18,7 +18,9 @@ const USUAL_AGE: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 pub async fn prune(invocation: &Invocation, args: PruneArgs) -> Result<Exit> {
     let age = args.older_than.unwrap_or(if args.runs.is_empty() { USUAL_AGE } else { Duration::ZERO });
     let mut pruned = Pruned::default();
-    if let Some(client) = invocation.open(&invocation.settings()?).await? {
+    let settings = invocation.settings()?;
+    if let Some(client) = invocation.open(&settings).await? {
+        client.insist_on_same_bucket(&settings).await?;
         let mut only = Vec::new();
         for name in &args.runs {
             let id = match client.batch(name).await? {

@@ -5,15 +5,17 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures_util::future::try_join_all;
-use wf_backend::{Cursor, Txn, layout};
+use wf_backend::{Cursor, Guard, Txn, layout};
 use wf_proto::{
     Batch, Blob, Command, ErrorCode, Hash, Object, PAGE_ITEMS, Packer, Resume, RunId, RunSpec, RunStatus,
-    Value, codec,
+    Timestamp, Value, codec,
 };
 use wf_workflow::Plan;
 
 use crate::{Client, Result, Run, Submission, submit};
 
+/// So long after its command has died, `wf prune` may take a batch.
+const ATTEND_FOR: Duration = Duration::from_secs(10 * 60);
 const FOLLOW_FOR: Duration = Duration::from_secs(5);
 
 pub type Row = (RunId, Object);
@@ -34,6 +36,7 @@ pub struct BatchRun<'a> {
     cursor: Cursor,
     /// It was cancelled, or a row has failed in a way that all others would.
     is_halted: bool,
+    attended_until: Timestamp,
     pub completed: usize,
     pub failed: usize,
 }
@@ -71,6 +74,7 @@ impl Client {
         let mut txn = Txn::default();
         txn.add_blobs(&id, packer.blobs);
         txn.put(&layout::batches(), id.as_str(), &batch);
+        txn.put(&layout::attended(), id.as_str(), &(self.backend.store.now() + ATTEND_FOR));
         self.backend.store.commit(txn).await?;
         self.batch_run(id, batch.spec, rows).await
     }
@@ -102,6 +106,7 @@ impl Client {
             started: 0,
             reported: 0,
             is_halted: false,
+            attended_until: Timestamp::default(),
             completed: 0,
             failed: 0,
             id,
@@ -139,6 +144,7 @@ impl BatchRun<'_> {
     /// Keeps up to `window` rows under way, and returns the next ones in order that have ended, if any.
     /// `None` once there is nothing more to wait for.
     pub async fn advance(&mut self, window: usize) -> Result<Option<Vec<RowEvent>>> {
+        self.attend().await?;
         let room = if self.is_halted { 0 } else { window.saturating_sub(self.active.len()) };
         let fresh = self.started..self.rows.len().min(self.started + room);
         self.started = fresh.end;
@@ -163,6 +169,27 @@ impl BatchRun<'_> {
         try_join_all(self.rows[self.reported - ready..self.reported].iter().map(|(id, _)| self.report(id)))
             .await
             .map(Some)
+    }
+
+    /// Keeps `wf prune` from rows that have yet to be printed.
+    async fn attend(&mut self) -> Result<()> {
+        let (store, id) = (&self.client.backend.store, self.id.as_str());
+        if self.attended_until.since(store.now()) < ATTEND_FOR * 3 / 4 {
+            self.attended_until = store.now() + ATTEND_FOR;
+            let mut txn = Txn { lazy: true, ..Txn::guarded([Guard::Present(layout::batches(), id.into())]) };
+            txn.put(&layout::attended(), id, &self.attended_until);
+            if !store.commit(txn).await? {
+                return Err(crate::Error::Pruned(self.id.clone()));
+            }
+        }
+        Ok(())
+    }
+
+    /// After the last [`BatchRun::advance`].
+    pub async fn leave(&self) -> Result<()> {
+        let mut txn = Txn { lazy: true, ..Txn::default() };
+        txn.delete(&layout::attended(), self.id.as_str());
+        Ok(self.client.backend.store.commit(txn).await.map(drop)?)
     }
 
     async fn start(&self, (id, parameters): &Row) -> Result<Started> {

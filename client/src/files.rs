@@ -1,35 +1,72 @@
-//! Bringing a run's declared files back into the project.
+//! A run's declared files and the project's own: bringing them back, and taking in what the user has mended.
 
-use std::path::PathBuf;
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    time::SystemTime,
+};
 
-use wf_backend::Cursor;
-use wf_proto::{Hash, Timestamp};
+use wf_backend::{Guard, Txn, files::RunFiles, layout};
+use wf_proto::{FileEvent, Hash, OutputFile, Packer, Project, Snapshot, SnapshotEntry, Timestamp};
 
-use crate::{Client, Result, Run, project_root, state_project};
+use crate::{Client, Error, Result, Run, project_root, snapshot::holds_secrets, state_project};
+
+/// The project that the run was submitted from, if this machine has it.
+fn home_of(run: &Run) -> Option<PathBuf> {
+    Some(project_root(&run.spec.file.parent().filter(|_| run.spec.file.is_file())?.canonicalize().ok()?))
+}
 
 impl Client {
+    /// `None` unless the run has a snapshot, and tasks that declare files.
+    async fn files_of<'r>(&self, run: &'r Run) -> Result<Option<(RunFiles, &'r Hash)>> {
+        let Project::Snapshot(snapshot) = &run.spec.project else { return Ok(None) };
+        if !self.plans.get(&run.spec.plan).await?.has_files {
+            return Ok(None);
+        }
+        let mut files = RunFiles::default();
+        files.read_on(&self.backend, &run.id, &mut Default::default()).await?;
+        match self.backend.run(&run.id).await? {
+            Some(_) => Ok(Some((files, snapshot))),
+            None => Err(Error::Pruned(run.id.clone())),
+        }
+    }
+
+    /// `time` is on the store's clock.
+    fn is_changed_since(&self, file: &Path, time: Timestamp) -> bool {
+        let skew = self.backend.store.now().0 - Timestamp::from(SystemTime::now()).0;
+        file.metadata()
+            .and_then(|about| about.modified())
+            .is_ok_and(|at| Timestamp::from(at).0 + skew > time.0)
+    }
+
     /// Writes what it safely can, and says of each other file why not.
     pub async fn bring_back_files(&self, run: &Run) -> Result<Vec<String>> {
         let mut refusals = Vec::new();
-        if run.spec.project.is_in_place() || !self.plans.get(&run.spec.plan).await?.has_files {
-            return Ok(refusals);
-        }
-        let root = self.home_of(run);
-        for versions in self.backend.output_files(&run.id, &mut Cursor::default()).await? {
-            let Some(file) = versions.last() else { continue };
+        let Some((files, snapshot)) = self.files_of(run).await? else { return Ok(refusals) };
+        let submitted: HashMap<_, _> =
+            self.backend.values.decode::<Snapshot>(snapshot).await?.0.into_iter().collect();
+        let home = home_of(run);
+        let root =
+            home.clone().unwrap_or_else(|| state_project(&std::env::current_dir().unwrap_or_default()));
+        for file in files.all_current() {
             let target = root.join(&file.path);
-            let present = std::fs::read(&target).ok().map(|bytes| Hash::of(&bytes));
-            let skew = self.backend.store.now().0 - Timestamp::from(std::time::SystemTime::now()).0;
-            let is_newer = target
-                .metadata()
-                .and_then(|about| about.modified())
-                .is_ok_and(|at| Timestamp::from(at).0 + skew > file.written_at.0);
-            let refusal = match present {
-                Some(present) if present == file.checksum => continue,
-                Some(present) if versions.iter().any(|earlier| earlier.checksum == present) => None,
-                Some(_) if !file.overwrites => Some("it exists, and this run has not written it".to_owned()),
-                Some(_) if is_newer => Some("it has been changed since the run made its own".to_owned()),
-                _ => None,
+            let present = std::fs::read(&target)
+                .ok()
+                .map(|bytes| (Hash::of(&bytes), Packer::default().pack_file(&bytes)));
+            let refusal = match (present, submitted.get(&file.path)) {
+                (Some((checksum, _)), _) if checksum == file.checksum => continue,
+                (None, _) => None,
+                (Some((checksum, _)), _) if files.has_had(&file.path, &checksum) => None,
+                _ if !file.overwrites || holds_secrets(&target) => {
+                    Some("it exists, and this run has not written it")
+                }
+                (Some((_, present)), Some(SnapshotEntry::File { chunks, .. })) if present == *chunks => None,
+                _ if home.is_none() => Some("the run is of another project, or of one that has moved"),
+                // The snapshot has left it out, as it does the results of earlier runs.
+                (_, None) if !self.is_changed_since(&target, run.spec.created_at) => None,
+                _ => Some(
+                    "somebody, or another run with that path, has written it since this run was submitted",
+                ),
             };
             match refusal {
                 Some(cause) => refusals.push(format!("{} is left as it is: {cause}", target.display())),
@@ -42,17 +79,22 @@ impl Client {
         Ok(refusals)
     }
 
-    /// The project that the run was submitted from, if this machine has it, and else the current one.
-    fn home_of(&self, run: &Run) -> PathBuf {
-        match run
-            .spec
-            .file
-            .parent()
-            .filter(|_| run.spec.file.is_file())
-            .and_then(|folder| folder.canonicalize().ok())
-        {
-            Some(folder) => project_root(&folder),
-            None => state_project(&std::env::current_dir().unwrap_or_default()),
+    /// For a reload: a declared file that has been edited here since its task wrote it takes the place of that one.
+    pub async fn take_in_edited_files(&self, run: &Run) -> Result<()> {
+        let Some(((files, _), root)) = self.files_of(run).await?.zip(home_of(run)) else { return Ok(()) };
+        for file in files.all_current() {
+            let target = root.join(&file.path);
+            let is_edited = self.is_changed_since(&target, file.written_at) && !holds_secrets(&target);
+            let Some(bytes) = is_edited.then(|| std::fs::read(&target).ok()).flatten() else { continue };
+            let (checksum, mut packer) = (Hash::of(&bytes), Packer::default());
+            if !files.has_had(&file.path, &checksum) {
+                let mut txn = Txn::guarded([Guard::Present(layout::run(&run.id), layout::SPEC.into())]);
+                let edited = OutputFile { chunks: packer.pack_file(&bytes), checksum, ..file.clone() };
+                txn.append(&layout::files(&run.id), &FileEvent::Written(edited));
+                txn.add_packed(&run.id, packer);
+                self.backend.store.commit(txn).await?;
+            }
         }
+        Ok(())
     }
 }

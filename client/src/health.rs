@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 
 use futures_util::future::try_join_all;
-use wf_backend::{Backend, Durability, Health, layout, members::Roster};
-use wf_proto::{Member, Pool, RunId};
+use wf_backend::{Durability, Health, layout, members::Roster};
+use wf_proto::{Member, Pool};
 
 use crate::{Client, Error, Result, Settings};
 
@@ -20,6 +20,9 @@ pub fn store_problem(health: &Health, settings: &Settings) -> Option<String> {
     let (service, accepts_volatile) = (&health.service, settings.services.as_ref()?.accepts_volatile_redis);
     // The `volatile-` policies take only keys that expire, and none of wf's do.
     match &health.eviction {
+        _ if health.is_replica => {
+            Some(format!("{service} is a replica; give the primary, or its Sentinels, in WF_REDIS_URL"))
+        }
         Some(policy) if !policy.starts_with("volatile") => Some(format!(
             "{service} can evict wf's keys under `maxmemory-policy {policy}`; set `maxmemory-policy noeviction`"
         )),
@@ -49,11 +52,21 @@ pub fn hindrance<'a>(roster: &Roster, pools: impl IntoIterator<Item = &'a Pool>)
 
 impl Client {
     pub async fn insist_on_safe_store(&self, settings: &Settings) -> Result<()> {
-        if self.backend.is_embedded() {
+        if self.backend.is_embedded() && settings.blob_url.is_none() {
             return Ok(());
         }
-        store_problem(&self.backend.store.health().await?, settings)
-            .map_or(Ok(()), |problem| Err(Error::Usage(problem)))
+        let health = async { Ok(self.backend.store.health().await?) };
+        let (health, ()) = tokio::try_join!(health, self.insist_on_same_bucket(settings))?;
+        store_problem(&health, settings).map_or(Ok(()), |problem| Err(Error::Usage(problem)))
+    }
+
+    pub async fn insist_on_same_bucket(&self, settings: &Settings) -> Result<()> {
+        match self.backend.store.get::<String>(&layout::settings(), layout::BUCKET).await? {
+            Some(used) if Some(used.as_str()) != settings.blob_url.as_deref() => {
+                Err(wf_backend::Error::OtherBucket(used).into())
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Why tasks in `pools` cannot run now, if they cannot.
@@ -67,16 +80,10 @@ impl Client {
         }
     }
 
-    async fn live_runs(&self) -> Result<Vec<RunId>> {
-        let tables: Vec<_> =
-            Backend::leased_partitions().map(|partition| layout::live_runs(&partition)).collect();
-        let live = try_join_all(tables.iter().map(|table| self.backend.store.table::<()>(table))).await?;
-        Ok(live.iter().flat_map(|runs| runs.keys()).filter_map(|id| id.parse().ok()).collect())
-    }
-
     /// Those that a cluster's runs have deliveries for.
     pub async fn wanted_pools(&self) -> Result<BTreeSet<Pool>> {
-        let runs = try_join_all(self.live_runs().await?.iter().map(|id| self.backend.run(id))).await?;
+        let runs =
+            try_join_all(self.backend.live_runs().await?.iter().map(|id| self.backend.run(id))).await?;
         Ok(runs.into_iter().flatten().flat_map(|(_, state)| state.progress.pools).collect())
     }
 
@@ -84,7 +91,8 @@ impl Client {
     pub async fn members(&self) -> Result<Vec<MemberView>> {
         let Roster { members, leases } = Roster::read(&self.backend.store).await?;
         let deliveries =
-            try_join_all(self.live_runs().await?.iter().map(|id| self.backend.deliveries(id))).await?;
+            try_join_all(self.backend.live_runs().await?.iter().map(|id| self.backend.deliveries(id)))
+                .await?;
         let holders = deliveries
             .into_iter()
             .flat_map(|claims| claims.into_values().flatten())

@@ -182,7 +182,7 @@ impl Settings {
             cache_dir: user_folder("XDG_CACHE_HOME", ".cache")
                 .unwrap_or_else(|| std::env::temp_dir().join("wf")),
             requirements: layers[1].python.requirements.clone(),
-            blob_url: text(|layer| &layer.blob_url),
+            blob_url: text(|layer| &layer.blob_url).map(|url| url.trim_end_matches('/').to_owned()),
         })
     }
 }

@@ -87,7 +87,7 @@ pub async fn take(backend: &Backend, root: &Path, plan: &Plan, rows: &[Object]) 
     Ok(Blob::new(codec::encode(&Snapshot(entries.into_iter().collect()))))
 }
 
-fn holds_secrets(path: &Path) -> bool {
+pub(crate) fn holds_secrets(path: &Path) -> bool {
     path.file_name().is_some_and(|name| {
         let names_services = || {
             std::fs::read_to_string(path)

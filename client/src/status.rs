@@ -31,6 +31,7 @@ struct Walk<'a> {
     plan: &'a Plan,
     run: &'a Run,
     mask: &'a Mask,
+    now: wf_proto::Timestamp,
     /// None when embedded.
     roster: Option<Roster>,
     records: BTreeMap<String, TaskRecord>,
@@ -83,6 +84,12 @@ impl Walk<'_> {
         let mut record = self.records.remove(&path).unwrap_or_default();
         mask_record(self.mask, &mut record);
         let claim = record.token.as_ref().map(|token| self.claims.get(token.as_str()));
+        // Its delay is over, and the store hears of that only when it gets a slot.
+        if matches!(record.status, TaskStatus::Retrying | TaskStatus::Waiting)
+            && record.wake_at.is_some_and(|at| at < self.now)
+        {
+            record.status = TaskStatus::Ready;
+        }
         let stored = record.status;
         let mut explain = |status, reason: String| (record.status, record.reason) = (status, Some(reason));
         match (stored, held_back, claim) {
@@ -138,8 +145,16 @@ impl Client {
         let mask = self.backend.mask(&run.id).await?;
         let roster =
             if self.backend.is_embedded() { None } else { Some(Roster::read(&self.backend.store).await?) };
-        let mut walk =
-            Walk { plan: &plan, run: &run, mask: &mask, roster, records, claims, tasks: Vec::new() };
+        let mut walk = Walk {
+            plan: &plan,
+            run: &run,
+            mask: &mask,
+            now: self.backend.store.now(),
+            roster,
+            records,
+            claims,
+            tasks: Vec::new(),
+        };
         walk.inside("", ROOT);
         let tasks = walk.tasks;
         Ok(RunView { run, plan, mask, tasks })

@@ -77,7 +77,21 @@ impl Submission {
                     root.display()
                 ))
             };
-            loaded.plan.requirements = Some(inside.ok_or_else(missing)?);
+            let inside = inside.ok_or_else(missing)?;
+            let text = wf_workflow::read_text(&root.join(&inside), &wf_proto::limits::FILE_BYTES)
+                .unwrap_or_default();
+            let is_editable = |line: &str| {
+                ["-e", "--editable"].iter().any(|flag| line.trim_start().starts_with(flag))
+                    && !line.contains("git+")
+            };
+            if let Some(index) = text.lines().position(is_editable) {
+                return Err(Error::Usage(format!(
+                    "{}:{}: an editable install would tie the shared environment to one copy of the project; remove the line, and import the package from the project's root or the workflow's folder",
+                    requirements.display(),
+                    index + 1
+                )));
+            }
+            loaded.plan.requirements = Some(inside);
         }
         let is_in_place = settings.services.is_none() && !overrides.is_isolated;
         // All rows share one plan.

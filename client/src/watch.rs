@@ -57,7 +57,7 @@ impl Client {
     ) -> Result<Option<Run>> {
         let was_ownerless = self.backend.is_ownerless(id);
         let is_applied = self.is_applied(id, command).await?;
-        let mut run = self.run(id).await?.ok_or_else(|| Error::Usage(format!("run {id} is gone")))?;
+        let mut run = self.run(id).await?.ok_or_else(|| Error::Pruned(id.clone()))?;
         if !is_applied && was_ownerless {
             run.state.status = RunStatus::Interrupted;
         }

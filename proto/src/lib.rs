@@ -24,7 +24,7 @@ pub use ids::{Hash, NodeId, RunId, Token};
 pub use lane::{Lane, Pool, SlotKind, Slots, check_name};
 pub use mask::{Mask, shorten};
 pub use message::{
-    Command, Delivery, Inbound, LogChunk, Member, Outcome, OutputFile, Phase, Report, Resume, Role,
+    Command, Delivery, FileEvent, Inbound, LogChunk, Member, Outcome, OutputFile, Phase, Report, Resume, Role,
 };
 pub use model::{Model, Provider};
 pub use packed::{Blob, Packed, Packer};

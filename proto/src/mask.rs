@@ -73,6 +73,10 @@ impl Mask {
         Self { is_for_display: true, ..Self::new(found) }
     }
 
+    pub fn occurs_in(&self, bytes: &[u8]) -> bool {
+        self.finder.as_ref().is_some_and(|finder| finder.is_match(bytes))
+    }
+
     fn finds(&self, text: &str) -> bool {
         self.finder.as_ref().is_some_and(|finder| {
             self.secrets.contains(text)

@@ -159,6 +159,7 @@ pub struct LogChunk {
 /// A file that a task has declared as an output, for the workers and the client that do not share its disk.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct OutputFile {
+    pub task: String,
     /// From the project's root.
     pub path: PathBuf,
     pub chunks: Vec<Hash>,
@@ -167,6 +168,16 @@ pub struct OutputFile {
     /// Whether it may replace a file that the run has not written.
     pub overwrites: bool,
     pub written_at: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum FileEvent {
+    Written(OutputFile),
+    /// A resume has taken this task's result back, so the files that it has written do not count.
+    Withdrawn(String),
+    /// That result stands after all.
+    Reinstated(String),
 }
 
 /// A process's registration in a cluster.

@@ -134,6 +134,14 @@ pub struct Packer {
 }
 
 impl Packer {
+    /// A file's content, in pieces.
+    pub fn pack_file(&mut self, bytes: &[u8]) -> Vec<Hash> {
+        bytes
+            .chunks(crate::CHUNK_BYTES)
+            .map(|chunk| self.blobs.push_mut(Blob::new(chunk.to_vec().into())).hash.clone())
+            .collect()
+    }
+
     pub fn pack(&mut self, value: &Value) -> Result<Packed, TaskError> {
         let json = value.to_json();
         limits::VALUE_BYTES.check(json.len())?;

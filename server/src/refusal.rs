@@ -27,6 +27,7 @@ impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         let status = match &error {
             Error::Invalid(_) | Error::Usage(_) => StatusCode::BAD_REQUEST,
+            Error::Pruned(_) => StatusCode::NOT_FOUND,
             Error::Taken(_) => StatusCode::CONFLICT,
             Error::Backend(error) if error.is_transient() => StatusCode::SERVICE_UNAVAILABLE,
             Error::Backend(_) | Error::Output(_) => StatusCode::INTERNAL_SERVER_ERROR,

@@ -107,8 +107,6 @@ fn what_compose_and_kubernetes_start_runs_a_workflow_on_own_servers() {
             .concat();
     let names = regex::Regex::new(r"\bwf_[a-z_]+").unwrap();
     let mut missing: BTreeSet<&str> = names.find_iter(&queries).map(|name| name.as_str()).collect();
-    // No model is called here.
-    missing.remove("wf_model_tokens_total");
     wait_until("every metric that is used is there", || {
         let metrics: String =
             nodes.iter().map(|(_, address)| request("GET", address, "/metrics").1).collect();

@@ -79,6 +79,9 @@ fn large_values_and_files_go_through_the_bucket_and_are_pruned_from_it() {
         sandbox.spawn_with(&sandbox.project(), &[(name, value)], arguments).wait()
     };
     with("WF_BLOB_URL", "", &["status", "last", "--json"]).exits(1).says("WF_BLOB_URL");
+    for (url, arguments) in [("s3://flows/typo", ["run", "flow.yaml"]), ("", ["prune", "last"])] {
+        with("WF_BLOB_URL", url, &arguments).exits(2).says("are in s3://flows/blobs");
+    }
     with("AWS_SECRET_ACCESS_KEY", "hunter3", &["doctor"]).exits(4).prints("s3://flows/blobs").lacks("hunter");
     sandbox.wf(&["prune", "last"]).exits(0);
     // A snapshot's files are held for an hour, for a submit that may be under way.

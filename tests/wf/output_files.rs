@@ -8,6 +8,7 @@ in_both_modes!(
     a_value_is_written_in_the_format_of_its_extension,
     a_file_that_the_run_did_not_write_is_never_overwritten_unasked,
     a_path_stays_inside_the_project,
+    a_resume_drops_the_files_of_discarded_tasks_and_takes_in_edits,
     a_missing_file_fails_its_task_unless_it_is_optional,
 );
 
@@ -90,14 +91,7 @@ fn a_file_reaches_another_worker_and_comes_back_with_wait() {
         .exits(0);
     sandbox.wait_for_note("use");
     sandbox.file("tool", "edited meanwhile").open_gate("go");
-    crate::support::wait_until("the run ends", || sandbox.status()["status"] == "completed");
-    // Coarse file times must not pass it for older than the run's own.
-    sandbox
-        .file("tool", "edited meanwhile")
-        .wf(&["wait", "last"])
-        .exits(1)
-        .says("left as it is")
-        .prints("built");
+    sandbox.wf(&["wait", "last"]).exits(1).says("left as it is").prints("built");
     assert_eq!(sandbox.read("tool"), "edited meanwhile");
     std::fs::remove_file(sandbox.project().join("tool")).unwrap();
     assert_eq!(sandbox.wf(&["wait", "last"]).json(), json!({"text": "built"}));
@@ -128,4 +122,79 @@ fn an_isolated_run_works_as_a_cluster_does_also_after_a_kill() {
     assert_eq!(sandbox.wf(&["resume", "last"]).json(), json!({"text": "built"}));
     assert_only_the_tool_came_back(&sandbox);
     assert_subset(&sandbox.status(), json!({"tasks": {"build": {"attempts": 1}}}));
+}
+
+fn a_resume_drops_the_files_of_discarded_tasks_and_takes_in_edits(sandbox: Sandbox) {
+    sandbox.file(".wfignore", "out").flow(
+        r#"
+        parameters: {n: integer}
+        tasks:
+          - id: each
+            iterator: {over: "[1..parameters.n]"}
+            task: {shell: "echo {{ item }}", outputs: [{name: f, type: file, source: $.stdout, path: "out/{{ item }}"}]}
+          - {id: all, depends_on: each, shell: "cat out/*; : {{ parameters.n }}"}
+        outputs: {all: $.tasks.all.outputs.stdout}
+    "#,
+    );
+    assert_eq!(
+        sandbox.wf(&["run", "flow.yaml", "--isolated", "--param", "n=3"]).json(),
+        json!({"all": "123"})
+    );
+    std::fs::remove_dir_all(sandbox.project().join("out")).unwrap();
+    assert_eq!(sandbox.wf(&["resume", "last", "--changed", "--param", "n=2"]).json(), json!({"all": "12"}));
+    assert!(sandbox.read("out/2") == "2" && !sandbox.project().join("out/3").exists());
+
+    // File times are coarse.
+    std::thread::sleep(std::time::Duration::from_millis(50));
+    sandbox.file("out/2", "mended");
+    assert_eq!(
+        sandbox.wf(&["resume", "last", "--reload", "--from-task", "all"]).json(),
+        json!({"all": "1mended"})
+    );
+}
+
+#[test]
+fn what_comes_back_replaces_no_edit_no_secret_and_nothing_of_another_project() {
+    let mut sandbox = Sandbox::cluster();
+    sandbox
+        .env("OPENAI_API_KEY", "sk-0123456789abcdef")
+        .file("doc.txt", "first")
+        .file(".env", "precious")
+        .file("log.txt", "")
+        .flow(
+            r#"
+        parameters: {file: string, text: {type: string, default: new}}
+        tasks:
+          - id: a
+            shell: "note a; gate go; eval echo {{ parameters.text }} >>{{ parameters.file }}"
+            outputs: [{name: f, type: file, path: "{{ parameters.file }}"}]
+    "#,
+        );
+    let client = sandbox.spawn(&["run", "flow.yaml", "--param", "file=doc.txt"]);
+    sandbox.wait_for_note("a");
+    sandbox.file("doc.txt", "edited").open_gate("go");
+    client.wait().exits(1).says("since this run was submitted");
+    sandbox.wf(&["run", "flow.yaml", "--param", "file=.env"]).exits(1).says("left as it is");
+    assert_eq!((&*sandbox.read("doc.txt"), &*sandbox.read(".env")), ("edited", "precious"));
+    sandbox
+        .wf(&["run", "flow.yaml", "--param", "file=key", "--param", "text=$OPENAI_API_KEY"])
+        .exits(1)
+        .says("never leave it");
+
+    sandbox
+        .file("other.txt", "older")
+        .file(".wfignore", "other.txt")
+        .wf(&["run", "flow.yaml", "--param", "file=other.txt", "--detach"])
+        .exits(0);
+    std::fs::remove_file(sandbox.project().join("flow.yaml")).unwrap();
+    sandbox.wf(&["wait", "last"]).exits(1).says("another project");
+    assert_eq!(sandbox.read("other.txt"), "older");
+}
+
+#[test]
+fn the_copy_that_runs_share_for_imports_is_read_only() {
+    let sandbox = Sandbox::embedded();
+    sandbox.file("steps.py", "import os\ndef modes(): return [os.stat(p).st_mode & 0o200 for p in (__file__, os.path.dirname(__file__), 'steps.py')]");
+    sandbox.flow("tasks: [{id: a, function: 'steps:modes'}]\noutputs: {modes: $.tasks.a.outputs.result}");
+    assert_eq!(sandbox.wf(&["run", "flow.yaml", "--isolated"]).json(), json!({"modes": [0, 0, 0o200]}));
 }

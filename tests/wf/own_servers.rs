@@ -66,10 +66,10 @@ fn both_services_are_reached_over_tls_with_passwords() {
     assert_ends_with_no_rerun(&sandbox);
 }
 
-#[test]
-fn a_run_follows_sentinel_to_the_new_primary() {
+/// Also returns the primary, the replica and the Sentinel.
+fn under_sentinel() -> (Sandbox, [Redis; 3]) {
     const PASSWORDS: &str = "requirepass hunter2\nmasterauth hunter2\nrepl-diskless-sync-delay 0\n";
-    let mut primary = Redis::start(PASSWORDS);
+    let primary = Redis::start(PASSWORDS);
     let replica = Redis::start(&format!("{PASSWORDS}replicaof 127.0.0.1 {}", primary.port));
     wait_until("the replica follows", || {
         primary.ask("AUTH hunter2\nINFO replication").contains("state=online")
@@ -80,12 +80,32 @@ fn a_run_follows_sentinel_to_the_new_primary() {
         primary.port
     ));
     wait_until("the sentinel knows it", || {
-        sentinel.ask("AUTH watchword\nSENTINEL REPLICAS main").contains(&replica.port.to_string())
+        sentinel.ask("AUTH watchword\nSENTINEL REPLICAS main").contains("master-link-status\n$2\nok")
     });
     let mut sandbox = Sandbox::empty_cluster();
-    let hosts = format!("127.0.0.1:{},127.0.0.1:{}", sentinel.port, sentinel.port);
+    let hosts = format!("127.0.0.1:{},127.0.0.1:{}", free_port(), sentinel.port);
     sandbox
         .env("WF_REDIS_URL", &format!("redis+sentinel://:hunter2@{hosts}/main?sentinel_password=watchword"));
+    (sandbox, [primary, replica, sentinel])
+}
+
+#[test]
+fn a_run_follows_sentinel_to_the_new_primary() {
+    let (sandbox, [mut primary, replica, sentinel]) = under_sentinel();
+    let list_with = |url: String| {
+        sandbox
+            .spawn_with(&sandbox.project(), &[("WF_REDIS_URL", &url)], &["doctor"])
+            .wait()
+            .lacks("watchword")
+            .lacks("hunter2")
+    };
+    list_with(format!("redis+sentinel://:hunter2@127.0.0.1:{}/main", sentinel.port))
+        .exits(4)
+        .prints("sentinel_password");
+    list_with(format!("redis+sentinel://127.0.0.1:{}/main?pasword=watchword", sentinel.port))
+        .prints("not a valid URL");
+    list_with(format!("redis://:hunter2@127.0.0.1:{}", replica.port)).exits(1).prints("is a replica");
+
     let nodes = start_both(&sandbox);
     let client = sandbox.flow(STAGES).spawn(&["run", "flow.yaml"]);
     reach(&sandbox, "two");
@@ -97,6 +117,30 @@ fn a_run_follows_sentinel_to_the_new_primary() {
     assert_ends_with_no_rerun(&sandbox);
     client.wait().exits(0).lacks("hunter2");
     nodes.iter().for_each(|node| assert!(!node.stderr().contains("lost"), "{}", node.stderr()));
+}
+
+#[test]
+fn a_planned_failover_under_load_reruns_nothing() {
+    let (sandbox, [primary, _replica, sentinel]) = under_sentinel();
+    let _nodes = [start_both(&sandbox), start_both(&sandbox)];
+    sandbox.flow(
+        r#"
+        tasks:
+          - {id: each, iterator: {over: "[100..299]"}, concurrency: 8, task: {shell: "note {{ item }}; sleep 0.2"}}
+          - {id: end, depends_on: each, shell: gate go}
+    "#,
+    );
+    let client = sandbox.spawn(&["run", "flow.yaml"]);
+    sandbox.wait_for_note("120");
+    wait_until("the failover starts", || {
+        !sentinel.ask("AUTH watchword\nSENTINEL FAILOVER main").contains('-')
+    });
+    wait_until("the old primary has dropped its own writes", || {
+        primary.ask("AUTH hunter2\nINFO replication").contains("master_link_status:up")
+    });
+    sandbox.open_gate("go");
+    client.wait().exits(0);
+    assert_eq!(sandbox.noted(), (100..300).map(|item| item.to_string()).collect::<Vec<_>>().join(" "));
 }
 
 #[test]

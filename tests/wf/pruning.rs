@@ -52,3 +52,21 @@ fn an_each_goes_as_a_whole(sandbox: Sandbox) {
     sandbox.wf(&["prune", "both"]).exits(0).prints("Removed 2 runs");
     sandbox.wf(&["status", "both"]).exits(2);
 }
+
+#[test]
+fn an_each_is_spared_until_its_rows_are_printed() {
+    use rustix::process::Signal;
+    let sandbox = Sandbox::cluster();
+    sandbox
+        .file("rows.csv", "n\n1\n")
+        .flow("parameters: {n: integer}\ntasks: [{id: a, shell: 'note a; gate go'}]");
+    let client = sandbox.spawn(&["run", "flow.yaml", "--each", "rows.csv"]);
+    sandbox.wait_for_note("a");
+    client.signal(Signal::STOP);
+    sandbox.open_gate("go");
+    sandbox.wf(&["wait", "last"]).exits(0);
+    sandbox.wf(&["prune", "--older-than", "0s"]).exits(0).prints("Removed 0 runs");
+    client.signal(Signal::CONT);
+    client.wait().exits(0).prints("completed");
+    sandbox.wf(&["prune", "--older-than", "0s"]).exits(0).prints("Removed 1 run");
+}

@@ -46,6 +46,7 @@ fn one_environment_is_built_for_each_file_and_reused(sandbox: Sandbox) {
     sandbox.file("unrelated.txt", "another snapshot").run().exits(0);
     assert_eq!((built.len(), marks()), (1, built));
 
+    sandbox.file("requirements.txt", "--no-index\n-e ./lib\n").run().exits(2).says("requirements.txt:2");
     sandbox
         .file("requirements.txt", "--no-index\nno-such-package\n")
         .run()

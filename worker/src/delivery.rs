@@ -6,7 +6,8 @@ use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 use wf_backend::{Announcement, Claim, Message, Result, Txn, layout, persist};
 use wf_proto::{
-    Delivery, ErrorCode, LogChunk, Outcome, OutputFile, Packer, Phase, Report, TaskError, Usage, Value,
+    Delivery, ErrorCode, FileEvent, LogChunk, Outcome, OutputFile, Packer, Phase, Report, TaskError, Usage,
+    Value,
     codec::DecodeError,
     environment,
     trace::{Span, SpanKind, SpanRef},
@@ -121,7 +122,9 @@ impl Session {
             && !matches!(report.outcome, Outcome::Suspended { .. }))
         .then(|| report.outcome.clone());
         let mut txn = worker.backend.finishing(&message.run, claim, report);
-        left.files.iter().for_each(|file| txn.append(&layout::files(&message.run), file));
+        left.files
+            .into_iter()
+            .for_each(|file| txn.append(&layout::files(&message.run), &FileEvent::Written(file)));
         txn.add_packed(&message.run, left.packer);
         add_output(&mut txn, output);
         // Refused means revoked, or already written by a try whose reply was lost. Either way it is over.
@@ -223,7 +226,7 @@ impl Session {
             let files = match node.outputs.iter().any(|output| output.file.is_some()) {
                 true => {
                     Box::pin(OutputFiles::reserve(
-                        &worker.backend,
+                        worker,
                         &message.run,
                         node,
                         &context,
@@ -267,7 +270,7 @@ impl Session {
             }
         };
         if let Outcome::Completed { .. } = outcome {
-            left.files = attempt.files.take(worker.backend.store.now());
+            left.files = attempt.files.take(site.path, worker.backend.store.now());
             place.note_written(&left.files).await;
         }
         Ok(outcome)

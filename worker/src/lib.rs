@@ -35,6 +35,8 @@ pub use self::{
     session::Shutdown,
 };
 
+const BUCKET_KEYS: [&str; 2] = ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
+
 pub struct Settings {
     pub slots: Slots,
     pub python: PathBuf,
@@ -71,7 +73,9 @@ impl Executors {
         let environments =
             Environments::new(settings.python.clone(), settings.cache.join("python"), guardian.clone());
         Arc::new(Self {
-            mask: Arc::new(Mask::of_keys(models.keys())),
+            mask: Arc::new(Mask::of_keys(
+                models.keys().chain(BUCKET_KEYS.into_iter().filter_map(environment::variable)),
+            )),
             guardian,
             python,
             environments,

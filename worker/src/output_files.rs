@@ -3,25 +3,24 @@
 use std::{
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    sync::{Mutex, PoisonError},
+    sync::{Arc, Mutex, PoisonError},
 };
 
-use wf_backend::{Backend, Txn, files, layout, persist};
-use wf_proto::{
-    Blob, CHUNK_BYTES, ErrorCode, Hash, OutputFile, Packer, RunId, TaskError, Timestamp, Value, limits,
-};
+use wf_backend::{Txn, files, layout, persist};
+use wf_proto::{ErrorCode, Hash, Mask, OutputFile, Packer, RunId, TaskError, Timestamp, Value, limits};
 use wf_workflow::{
     Context, data, normalize,
     plan::{Name, Node, Output},
 };
 
-use crate::workspace::Place;
+use crate::{Worker, workspace::Place};
 
 #[derive(Default)]
 pub struct OutputFiles {
     targets: Vec<Target>,
     /// The run works in a copy of the project, so its files go through the store.
     travels: bool,
+    keys: Arc<Mask>,
     written: Mutex<Vec<OutputFile>>,
 }
 
@@ -36,13 +35,14 @@ struct Target {
 impl OutputFiles {
     /// `folder` is the workflow's, from the project's root.
     pub async fn reserve(
-        backend: &Backend,
+        worker: &Worker,
         run: &RunId,
         node: &Node,
         context: &Context,
         place: &Place,
         folder: &Path,
     ) -> Result<Self, TaskError> {
+        let backend = &worker.backend;
         let (mut targets, mut intent) = (Vec::new(), Txn { lazy: true, ..Txn::default() });
         for (output, file) in node.outputs.iter().filter_map(|output| Some((output, output.file.as_ref()?))) {
             let within = |error: TaskError| error.within(format_args!("output `{}`", output.name));
@@ -78,7 +78,12 @@ impl OutputFiles {
         }
         // First, so that an attempt after a crash may replace what this one leaves.
         persist(|| backend.store.commit(intent.clone())).await?;
-        Ok(Self { targets, travels: place.is_copy(), written: Mutex::default() })
+        Ok(Self {
+            targets,
+            travels: place.is_copy(),
+            keys: worker.executors.mask.clone(),
+            written: Mutex::default(),
+        })
     }
 
     /// A [`wf_workflow::DeliverFile`].
@@ -119,12 +124,13 @@ impl OutputFiles {
         };
         let (size, checksum) = (bytes.len(), Hash::of(&bytes));
         if self.travels {
-            let chunks = bytes
-                .chunks(CHUNK_BYTES)
-                .map(|chunk| packer.blobs.push_mut(Blob::new(chunk.to_vec().into())).hash.clone());
+            if self.keys.occurs_in(&bytes) {
+                return Err(ErrorCode::Validation.because(format!("`{as_typed}` holds one of this worker's keys, which never leave it; do not declare the file, or leave the key out")));
+            }
             self.written.lock().unwrap_or_else(PoisonError::into_inner).push(OutputFile {
+                task: String::new(),
                 path: target.path.clone(),
-                chunks: chunks.collect(),
+                chunks: packer.pack_file(&bytes),
                 checksum: checksum.clone(),
                 mode: on_disk.metadata().map_err(failed)?.permissions().mode() & 0o777,
                 overwrites: file.overwrite || content.is_none(),
@@ -138,8 +144,8 @@ impl OutputFiles {
     }
 
     /// What must travel.
-    pub fn take(&self, written_at: Timestamp) -> Vec<OutputFile> {
+    pub fn take(&self, task: &str, written_at: Timestamp) -> Vec<OutputFile> {
         let written = std::mem::take(&mut *self.written.lock().unwrap_or_else(PoisonError::into_inner));
-        written.into_iter().map(|file| OutputFile { written_at, ..file }).collect()
+        written.into_iter().map(|file| OutputFile { task: task.to_owned(), written_at, ..file }).collect()
     }
 }

@@ -147,12 +147,34 @@ impl Session {
         self.held().remove(&nonce);
     }
 
+    /// A Redis that does not sync every write may come back without a result that it had accepted. Its claim would then stand for ever.
+    async fn release_forgotten_claims(&self) -> Result<()> {
+        let backend = &self.worker.backend;
+        for run in backend.live_runs().await? {
+            for (token, claim) in backend.deliveries(&run).await? {
+                if let Some(claim) =
+                    claim.filter(|claim| claim.worker == self.id && !self.held().contains_key(&claim.nonce))
+                {
+                    backend.store.commit(backend.releasing(&run, &token.as_str().into(), &claim)).await?;
+                }
+            }
+        }
+        Ok(())
+    }
+
     async fn follow_revocations(&self, mut cursor: Cursor) -> Result<()> {
+        let mut was_cut_off = false;
         loop {
-            for entry in
-                persist(|| self.worker.backend.store.follow(vec![(layout::revoked(), cursor)], FOLLOW_FOR))
-                    .await?
-            {
+            let wait = if was_cut_off { Duration::ZERO } else { FOLLOW_FOR };
+            let follow = || self.worker.backend.store.follow(vec![(layout::revoked(), cursor)], wait);
+            let entries = match if was_cut_off { persist(follow).await } else { follow().await } {
+                Err(error) if error.is_transient() => {
+                    was_cut_off = true;
+                    continue;
+                }
+                entries => entries?,
+            };
+            for entry in entries {
                 cursor = entry.cursor;
                 let revoked: std::collections::HashSet<Token> =
                     codec::decode(&entry.bytes).unwrap_or_default();
@@ -160,6 +182,9 @@ impl Session {
                     .values()
                     .filter(|(token, _)| revoked.contains(token))
                     .for_each(|(_, stop)| stop.cancel());
+            }
+            if std::mem::take(&mut was_cut_off) {
+                persist(|| self.release_forgotten_claims()).await?;
             }
         }
     }

@@ -4,10 +4,10 @@
 //! processes serve every run of it. Each run works in a copy, so that its files reach no other run.
 
 use std::{
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     fs::{self, File},
     io::Write,
-    os::unix::fs::{DirBuilderExt, OpenOptionsExt},
+    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
     path::{Component, Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
@@ -16,7 +16,7 @@ use std::{
 use futures_util::{StreamExt, TryStreamExt};
 use tempfile::TempDir;
 use tokio::sync::OnceCell;
-use wf_backend::{Backend, Cursor, Error, Result};
+use wf_backend::{Backend, Error, Result, files::RunFiles};
 use wf_proto::{Hash, OutputFile, Project, RunId, Snapshot, SnapshotEntry};
 
 const TIDY_EVERY: Duration = Duration::from_secs(5);
@@ -47,7 +47,7 @@ impl Place {
             copy.files
                 .lock()
                 .await
-                .1
+                .present
                 .extend(files.iter().map(|file| (file.path.clone(), file.checksum.clone())));
         }
     }
@@ -56,11 +56,25 @@ impl Place {
 #[derive(Default)]
 struct Pristine(OnceCell<(TempDir, Snapshot)>);
 
+impl Drop for Pristine {
+    fn drop(&mut self) {
+        self.0.get().iter().for_each(|(folder, _)| set_writable(folder.path(), true));
+    }
+}
+
 struct WorkingCopy {
     of: Arc<Pristine>,
     folder: OnceCell<TempDir>,
-    /// How far the run's output files have been laid out, and the version of each that is here.
-    files: tokio::sync::Mutex<(Cursor, HashMap<PathBuf, Hash>)>,
+    files: tokio::sync::Mutex<Declared>,
+}
+
+#[derive(Default)]
+struct Declared {
+    known: RunFiles,
+    /// Those that have yet to be brought up to date here.
+    changed: HashSet<PathBuf>,
+    /// The version of each that is here.
+    present: HashMap<PathBuf, Hash>,
 }
 
 #[derive(Default)]
@@ -112,9 +126,7 @@ impl Workspaces {
             self.on_disk(move || {
                 let (code, snapshot) = pristine.0.get().ok_or(std::io::ErrorKind::NotFound)?;
                 make_folders(snapshot, folder.path())?;
-                files(snapshot).try_for_each(|(path, ..)| {
-                    fs::copy(code.path().join(path), folder.path().join(path)).map(drop)
-                })?;
+                files(snapshot).try_for_each(|(path, ..)| copy_writable(path, code.path(), folder.path()))?;
                 make_links(snapshot, folder.path());
                 Ok(folder)
             })
@@ -122,21 +134,25 @@ impl Workspaces {
         };
         let work = copy.folder.get_or_try_init(copying).await?.path().to_owned();
         if has_files {
-            let (laid_out, present) = &mut *copy.files.lock().await;
-            let mut cursor = *laid_out;
-            for file in self
-                .backend
-                .output_files(run, &mut cursor)
-                .await?
-                .iter()
-                .filter_map(|versions| versions.last())
-            {
-                if present.get(&file.path) != Some(&file.checksum) {
-                    self.backend.lay_out(file, &work).await?;
-                    present.insert(file.path.clone(), file.checksum.clone());
+            let Declared { known, changed, present } = &mut *copy.files.lock().await;
+            known.read_on(&self.backend, run, changed).await?;
+            for path in changed.clone() {
+                match known.current(&path) {
+                    Some(file) if present.get(&path) == Some(&file.checksum) => {}
+                    Some(file) => {
+                        self.backend.lay_out(file, &work).await?;
+                        present.insert(path.clone(), file.checksum.clone());
+                    }
+                    // Back to what the snapshot has, if anything; unless a task here has just written it anew.
+                    None if present.get(&path).is_some_and(|here| known.has_had(&path, here)) => {
+                        _ = fs::remove_file(work.join(&path))
+                            .and_then(|()| copy_writable(&path, code.path(), &work));
+                        present.remove(&path);
+                    }
+                    None => {}
                 }
+                changed.remove(&path);
             }
-            *laid_out = cursor;
         }
         Ok(Place { code: code.path().to_owned(), work, copy: Some(copy.clone()) })
     }
@@ -181,6 +197,8 @@ impl Workspaces {
         });
         downloads.buffer_unordered(DOWNLOADS_AT_ONCE).try_collect::<()>().await?;
         make_links(&snapshot, folder.path());
+        // What a function wrote beside its `__file__` would reach other runs.
+        set_writable(folder.path(), false);
         Ok((folder, snapshot))
     }
 
@@ -237,6 +255,7 @@ fn move_in(cache: &Path) -> std::io::Result<(TempDir, File)> {
     fs::DirBuilder::new().recursive(true).mode(0o700).create(cache)?;
     for other in cache.read_dir()?.flatten().map(|entry| entry.path()) {
         if File::open(other.join(LOCK_FILE)).is_ok_and(|lock| lock.try_lock().is_ok()) {
+            set_writable(&other, true);
             _ = fs::remove_dir_all(other);
         }
     }
@@ -246,6 +265,24 @@ fn move_in(cache: &Path) -> std::io::Result<(TempDir, File)> {
     lock.as_file().lock()?;
     let lock = lock.persist(home.path().join(LOCK_FILE))?;
     Ok((home, lock))
+}
+
+/// Of all under `path`, links aside.
+fn set_writable(path: &Path, is_writable: bool) {
+    let Some(about) = path.symlink_metadata().ok().filter(|about| !about.is_symlink()) else { return };
+    let mode = if is_writable { about.mode() | 0o200 } else { about.mode() & !0o222 };
+    _ = fs::set_permissions(path, PermissionsExt::from_mode(mode));
+    if about.is_dir() {
+        path.read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .for_each(|entry| set_writable(&entry.path(), is_writable));
+    }
+}
+
+fn copy_writable(path: &Path, from: &Path, to: &Path) -> std::io::Result<()> {
+    fs::copy(from.join(path), to.join(path)).map(|_| set_writable(&to.join(path), true))
 }
 
 fn files(snapshot: &Snapshot) -> impl Iterator<Item = (&Path, &[Hash], bool)> {

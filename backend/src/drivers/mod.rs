@@ -5,8 +5,8 @@ mod objects;
 mod patient;
 mod rabbit;
 mod redis;
-mod redis_address;
 mod redis_commit;
+mod redis_sentinel;
 mod sqlite;
 mod sqlite_thread;
 

@@ -11,7 +11,7 @@ use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream};
 use object_store::{ObjectStore, ObjectStoreExt, RetryConfig, aws::AmazonS3Builder, path::Path};
 use wf_proto::{Blob, Hash, Timestamp, codec::DecodeError};
 
-use crate::{Cursor, Entry, Error, Health, Name, Page, Result, Store, Txn, Write};
+use crate::{Cursor, Entry, Error, Guard, Health, Name, Page, Result, Store, Txn, Write, layout};
 
 const SMALLEST_OFFLOADED: usize = 64 << 10;
 const TRANSFERS_AT_ONCE: usize = 8;
@@ -25,6 +25,7 @@ pub struct Objects {
     bucket: Arc<dyn ObjectStore>,
     folder: Path,
     url: String,
+    claimed: tokio::sync::OnceCell<()>,
 }
 
 /// The object's name, if `bytes` only point to it. No content can pass for that, as it would hold its own hash.
@@ -53,6 +54,7 @@ impl Objects {
             bucket: Arc::new(bucket),
             folder: Path::from(format!("{prefix}/{namespace}")),
             url: url.to_owned(),
+            claimed: Default::default(),
         })
     }
 
@@ -65,6 +67,15 @@ impl Objects {
             service: format!("the bucket {}", self.url),
             cause: wf_proto::shorten(&error.to_string(), 400),
         }
+    }
+
+    /// Before the first upload, so that all who use the store use one bucket.
+    async fn claim_store(&self) -> Result<()> {
+        let mut txn = Txn::guarded([Guard::Absent(layout::settings(), layout::BUCKET.into())]);
+        txn.put(&layout::settings(), layout::BUCKET, &self.url);
+        self.inner.commit(txn).await?;
+        let used: Option<String> = self.inner.get(&layout::settings(), layout::BUCKET).await?;
+        used.filter(|used| *used != self.url).map_or(Ok(()), |used| Err(Error::OtherBucket(used)))
     }
 
     /// Returns the blob's hash, and its new object's name.
@@ -105,6 +116,9 @@ impl Store for Objects {
                 Write::DeleteBlob(hash) => deleted.push(hash.clone()),
                 _ => {}
             }
+        }
+        if !large.is_empty() {
+            self.claimed.get_or_try_init(|| self.claim_store()).await?;
         }
         for some in large.chunks_mut(TRANSFERS_AT_ONCE) {
             at_stake.extend(try_join_all(some.iter_mut().map(|blob| self.offload(blob))).await?);

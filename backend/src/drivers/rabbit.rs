@@ -56,9 +56,13 @@ async fn within<T>(
 
 impl Rabbit {
     pub async fn connect(url: &str, namespace: &str) -> Result<Self> {
-        let uri = url
+        let mut uri: AMQPUri = url
             .parse()
             .map_err(|_| Error::BadUrl("WF_AMQP_URL", "amqp://[USER:PASSWORD@]HOST[:PORT][/VHOST]"))?;
+        // By the letter of the standard, a final `/` names a vhost with no name, which RabbitMQ cannot have.
+        if uri.vhost.is_empty() {
+            uri.vhost = "/".into();
+        }
         let service =
             service_name("RabbitMQ", url, if url.starts_with("amqps") { 5671 } else { 5672 }).into();
         let rabbit = Self {

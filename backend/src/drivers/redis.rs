@@ -6,28 +6,32 @@ use std::{
         Arc, Mutex, PoisonError,
         atomic::{AtomicI64, Ordering},
     },
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, SystemTime},
 };
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use redis::{
-    Cmd, FromRedisValue, InfoDict, RedisError, RedisResult, Script, aio::MultiplexedConnection, cmd,
+    AsyncConnectionConfig, Client, Cmd, FromRedisValue, InfoDict, RedisError, RedisResult, Script,
+    aio::MultiplexedConnection, cmd,
 };
 use tokio::sync::{mpsc, oneshot};
 use wf_proto::{Hash, Timestamp};
 
 use super::{
     CONNECT_TIMEOUT, PAGE,
-    redis_address::{Address, RESPONSE_TIMEOUT},
     redis_commit::{self, Program, blob_name, stream_id},
+    redis_sentinel::{Primary, Sentinels},
 };
-use crate::{Cursor, Durability, Entry, Error, Health, Name, Page, Result, Store, Txn, Write};
+use crate::{
+    Cursor, Durability, Entry, Error, Health, Name, Page, Result, Store, Txn, Write, error::service_name,
+};
 
-/// How long a commit waits for the replicas, and how often they are counted.
-const REPLICA_PATIENCE: Duration = Duration::from_secs(1);
+/// Long enough for the largest value on a slow disk.
+const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A script blocks the server, so a batch stops growing here.
 const BATCH_BYTES: usize = 4 << 20;
+const FORMS: &str = "redis://[USER:PASSWORD@]HOST[:PORT], or redis+sentinel://[USER:PASSWORD@]HOST:PORT,HOST:PORT/PRIMARY[?sentinel_password=PASSWORD]";
 
 type Commit = (Vec<Txn>, oneshot::Sender<Result<Vec<bool>>>);
 type StreamEntries = Vec<(String, (String, Bytes))>;
@@ -35,28 +39,69 @@ type StreamEntries = Vec<(String, (String, Bytes))>;
 pub struct Redis {
     link: Arc<Link>,
     commits: mpsc::UnboundedSender<Commit>,
-    /// A blocking read holds up all else on its connection, so each takes one of these.
-    idle_followers: Mutex<Vec<MultiplexedConnection>>,
+}
+
+#[derive(Clone)]
+enum Address {
+    Direct(Client),
+    Watched(Sentinels),
 }
 
 struct Link {
     address: Address,
+    /// "Redis at 127.0.0.1:6379"
+    service: String,
     /// Made anew after any failure, which also finds the primary again.
-    connection: tokio::sync::Mutex<Option<MultiplexedConnection>>,
+    session: tokio::sync::Mutex<Option<Arc<Session>>>,
     prefix: String,
     /// The server's clock less this machine's, in microseconds.
     clock_offset: AtomicI64,
 }
 
+/// The connections to one server.
+struct Session {
+    connection: MultiplexedConnection,
+    primary: Option<tokio::sync::Mutex<Primary>>,
+    /// A blocking read holds up all else on its connection, so each takes one of these.
+    idle_followers: Mutex<Vec<MultiplexedConnection>>,
+}
+
+pub(super) async fn open(client: &Client) -> RedisResult<MultiplexedConnection> {
+    let config = AsyncConnectionConfig::new()
+        .set_connection_timeout(Some(CONNECT_TIMEOUT))
+        .set_response_timeout(Some(RESPONSE_TIMEOUT));
+    client.get_multiplexed_async_connection_with_config(&config).await
+}
+
+impl Address {
+    async fn connect(&self) -> RedisResult<(MultiplexedConnection, Option<Primary>)> {
+        match self {
+            Self::Direct(client) => Ok((open(client).await?, None)),
+            Self::Watched(sentinels) => {
+                sentinels.connect().await.map(|(connection, primary)| (connection, Some(primary)))
+            }
+        }
+    }
+}
+
 impl Redis {
     pub async fn connect(url: &str, namespace: &str) -> Result<Self> {
-        Self::at(Address::parse(url)?, format!("wf:{{{namespace}}}:")).await
+        let parsed = match url.split_once("+sentinel://") {
+            Some((scheme, rest)) => Sentinels::parse(scheme, rest)
+                .map(|sentinels| (sentinels.service.clone(), Address::Watched(sentinels))),
+            None => Client::open(url)
+                .ok()
+                .map(|client| (service_name("Redis", url, 6379), Address::Direct(client))),
+        };
+        let (service, address) = parsed.ok_or(Error::BadUrl("WF_REDIS_URL", FORMS))?;
+        Self::at(address, service, format!("wf:{{{namespace}}}:")).await
     }
 
-    async fn at(address: Address, prefix: String) -> Result<Self> {
+    async fn at(address: Address, service: String, prefix: String) -> Result<Self> {
         let link = Arc::new(Link {
             address,
-            connection: Default::default(),
+            service,
+            session: Default::default(),
             prefix,
             clock_offset: AtomicI64::new(0),
         });
@@ -66,7 +111,7 @@ impl Redis {
         link.set_clock(time.map_err(|error| link.explain(&error))?);
         let (commits, waiting) = mpsc::unbounded_channel();
         tokio::spawn(link.clone().commit_in_groups(waiting));
-        Ok(Self { link, commits, idle_followers: Mutex::default() })
+        Ok(Self { link, commits })
     }
 
     fn on(&self, command: &str, name: &str) -> Cmd {
@@ -82,27 +127,39 @@ impl Link {
     }
 
     fn unreachable(&self, cause: impl std::fmt::Display) -> Error {
-        Error::unreachable(&self.address.service, cause)
+        Error::unreachable(&self.service, cause)
     }
 
     fn explain(&self, error: &RedisError) -> Error {
-        if error.code() == Some("OOM") {
-            Error::Full(self.address.service.clone())
-        } else {
-            self.unreachable(error)
+        if error.code() == Some("OOM") { Error::Full(self.service.clone()) } else { self.unreachable(error) }
+    }
+
+    async fn in_session<T, F: Future<Output = RedisResult<T>>>(
+        &self,
+        work: impl FnOnce(Arc<Session>) -> F,
+    ) -> RedisResult<T> {
+        let session = match &mut *self.session.lock().await {
+            Some(open) => open.clone(),
+            closed => {
+                let (connection, primary) = self.address.connect().await?;
+                let session = Session {
+                    connection,
+                    primary: primary.map(Into::into),
+                    idle_followers: Mutex::default(),
+                };
+                closed.insert(Arc::new(session)).clone()
+            }
+        };
+        let answer = work(session.clone()).await;
+        if answer.as_ref().is_err_and(|error| !matches!(error.code(), Some("OOM" | "NOPERM" | "ERR"))) {
+            self.session.lock().await.take_if(|current| Arc::ptr_eq(current, &session));
         }
+        answer
     }
 
     async fn query<T: FromRedisValue>(&self, command: &Cmd) -> RedisResult<T> {
-        let mut connection = match &mut *self.connection.lock().await {
-            Some(open) => open.clone(),
-            closed => closed.insert(self.address.connect().await?).clone(),
-        };
-        let answer = command.query_async(&mut connection).await;
-        if answer.as_ref().is_err_and(|error| !matches!(error.code(), Some("NOSCRIPT" | "OOM"))) {
-            *self.connection.lock().await = None;
-        }
-        answer
+        self.in_session(|session| async move { command.query_async(&mut session.connection.clone()).await })
+            .await
     }
 
     fn set_clock(&self, (seconds, microseconds): (i64, i64)) {
@@ -124,7 +181,6 @@ impl Link {
         let sources = ["#!lua\n", "#!lua flags=allow-oom\n"]
             .map(|first_line| first_line.to_owned() + redis_commit::SCRIPT);
         let hashes = sources.each_ref().map(|source| Script::new(source).get_hash().to_owned());
-        let mut replicas = None;
         while let Some(first) = waiting.recv().await {
             let weigh = |(txns, _): &Commit| txns.iter().map(redis_commit::weight).sum::<usize>();
             let (mut weight, mut group) = (weigh(&first), vec![first]);
@@ -137,7 +193,7 @@ impl Link {
             let txns = || group.iter().flat_map(|(txns, _)| txns);
             let script = usize::from(txns().flat_map(|txn| &txn.writes).all(Write::frees_room));
             let command = Program::of(txns()).to_command(&hashes[script], &self.prefix);
-            let applied = self.run(&sources[script], &command, &mut replicas).await;
+            let applied = self.in_session(|session| self.run(session, &sources[script], &command)).await;
             let mut applied = applied.map(Vec::into_iter).map_err(|error| self.explain(&error));
             for (txns, reply) in group {
                 _ = reply.send(
@@ -150,29 +206,18 @@ impl Link {
         }
     }
 
-    /// `replicas` is their number, and when they were counted.
-    async fn run(
-        &self,
-        source: &str,
-        command: &Cmd,
-        replicas: &mut Option<(usize, Instant)>,
-    ) -> RedisResult<Vec<bool>> {
-        let (time, applied) = match self.query(command).await {
+    async fn run(&self, session: Arc<Session>, source: &str, command: &Cmd) -> RedisResult<Vec<bool>> {
+        let connection = &mut session.connection.clone();
+        let (time, applied) = match command.query_async(connection).await {
             Err(error) if error.code() == Some("NOSCRIPT") => {
-                self.query::<()>(cmd("SCRIPT").arg("LOAD").arg(source)).await?;
-                self.query(command).await?
+                cmd("SCRIPT").arg("LOAD").arg(source).exec_async(connection).await?;
+                command.query_async(connection).await?
             }
             answer => answer?,
         };
         self.set_clock(time);
-        // What a replica has not received would be gone after a failover.
-        if self.address.fails_over() {
-            if replicas.is_none_or(|(_, counted)| counted.elapsed() > REPLICA_PATIENCE) {
-                let info: String = self.query(cmd("INFO").arg("replication")).await?;
-                *replicas = Some((info.matches("state=online").count(), Instant::now()));
-            }
-            let count = replicas.map_or(0, |(count, _)| count);
-            self.query::<()>(cmd("WAIT").arg(count).arg(REPLICA_PATIENCE.as_millis() as u64)).await?;
+        if let (Address::Watched(sentinels), Some(primary)) = (&self.address, &session.primary) {
+            sentinels.confirm(connection, &mut *primary.lock().await).await?;
         }
         Ok(applied)
     }
@@ -222,20 +267,18 @@ impl Store for Redis {
             .arg(&keys)
             .arg(logs.iter().map(|(_, after)| stream_id(*after)).collect::<Vec<_>>());
 
-        let idle = || self.idle_followers.lock().unwrap_or_else(PoisonError::into_inner);
-        let reused = idle().pop();
-        let reading = async {
+        let reading = self.link.in_session(|session| async move {
+            let idle = || session.idle_followers.lock().unwrap_or_else(PoisonError::into_inner);
+            let reused = idle().pop();
             let mut connection = match reused {
                 Some(connection) => connection,
-                None => self.link.address.connect().await?,
+                None => self.link.address.connect().await?.0,
             };
             let streams: Option<Vec<(String, StreamEntries)>> = command.query_async(&mut connection).await?;
             idle().push(connection);
-            Ok::<_, RedisError>(streams.unwrap_or_default())
-        };
-        // The other idle connections have most likely broken with it.
-        let streams =
-            reading.await.inspect_err(|_| idle().clear()).map_err(|error| self.link.explain(&error))?;
+            Ok(streams.unwrap_or_default())
+        });
+        let streams = reading.await.map_err(|error| self.link.explain(&error))?;
         let entries = streams.into_iter().flat_map(|(key, entries)| {
             let log = keys.iter().position(|known| *known == key).unwrap_or_default();
             entries.into_iter().map(move |(id, (_, bytes))| Entry { log, cursor: cursor(&id), bytes })
@@ -267,7 +310,8 @@ impl Store for Redis {
             self.link.read(cmd("CONFIG").arg(&["GET", "appendfsync", "save"])).await.unwrap_or_default();
         let is = |name: &str, value: &str| settings.get(name).is_some_and(|set| set == value);
         Ok(Health {
-            service: self.link.address.service.clone(),
+            service: self.link.service.clone(),
+            is_replica: text("role") == "slave",
             version: text("redis_version"),
             eviction: Some(text("maxmemory_policy"))
                 .filter(|policy| !["noeviction", ""].contains(&policy.as_str())),
@@ -286,7 +330,9 @@ impl Store for Redis {
     }
 
     async fn reconnect(&self) -> Result<Arc<dyn Store>> {
-        Ok(Arc::new(Self::at(self.link.address.clone(), self.link.prefix.clone()).await?))
+        Ok(Arc::new(
+            Self::at(self.link.address.clone(), self.link.service.clone(), self.link.prefix.clone()).await?,
+        ))
     }
 
     fn now(&self) -> Timestamp {

@@ -142,7 +142,14 @@ impl Store for Sqlite {
     async fn health(&self) -> Result<Health> {
         let (service, version) =
             (format!("SQLite in {}", self.folder.display()), rusqlite::version().to_owned());
-        Ok(Health { service, version, eviction: None, durability: Durability::EveryCommit, is_full: false })
+        Ok(Health {
+            service,
+            version,
+            eviction: None,
+            durability: Durability::EveryCommit,
+            is_full: false,
+            is_replica: false,
+        })
     }
 
     /// Free pages are used again anyway, so the file is rewritten only when they are most of it, and if there is room to.

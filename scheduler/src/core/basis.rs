@@ -71,6 +71,11 @@ impl Run {
                     (record.outputs, record.ended_at) = (None, None);
                     self.call_fallback(key);
                 } else {
+                    let files = self
+                        .plan
+                        .has_files
+                        .then(|| wf_proto::FileEvent::Reinstated(self.tasks[key].path.clone()));
+                    self.effects.extend(files.map(super::Effect::Files));
                     self.end(key, status);
                 }
                 return true;

@@ -32,8 +32,8 @@ use std::{
 use bytes::Bytes;
 use slotmap::SlotMap;
 use wf_proto::{
-    Blob, Delivery, Hash, Lane, MapProgress, NodeId, Outcome, Packed, Packer, Phase, Report, RunId, RunSpec,
-    RunState, SealedPage, TaskError, TaskRecord, Timestamp, Token,
+    Blob, Delivery, FileEvent, Hash, Lane, MapProgress, NodeId, Outcome, Packed, Packer, Phase, Report,
+    RunId, RunSpec, RunState, SealedPage, TaskError, TaskRecord, Timestamp, Token,
     measure::Measure,
     trace::{Span, SpanRef},
 };
@@ -68,6 +68,7 @@ pub enum Effect {
     /// Under its key.
     Seal(String, SealedPage),
     Blob(Blob),
+    Files(FileEvent),
     Deliver(Dispatch),
     Revoke(Token),
     Evaluate(Job),

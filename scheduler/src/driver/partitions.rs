@@ -32,8 +32,10 @@ impl Driver {
     }
 
     async fn take(&mut self, roster: &Roster, member: &str, most: usize) -> Result<()> {
+        // A store that has lost writes may still list one that this scheduler gave up.
         let is_free = |partition: &String| {
-            roster.leases.get(partition).is_none_or(|owner| !roster.members.contains_key(owner))
+            roster.owner_of(partition).is_none_or(|owner| owner == member)
+                && !self.partitions.contains(partition)
         };
         let mut free: Vec<String> = Backend::leased_partitions().filter(is_free).collect();
         // So that schedulers that start together do not all ask for the same ones.

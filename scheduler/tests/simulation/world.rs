@@ -175,7 +175,7 @@ impl World {
                 Effect::Revoke(token) => self.deliveries.retain(|(dispatch, _)| dispatch.token != token),
                 Effect::Evaluate(job) => self.jobs.push(job),
                 Effect::Seal(key, page) => drop(self.pages.insert(key, page)),
-                Effect::Span(_) | Effect::Measure(_) => {}
+                Effect::Files(_) | Effect::Span(_) | Effect::Measure(_) => {}
             }
         }
     }

@@ -61,6 +61,25 @@ fn three_outages_of_redis_of_three_leases_each_lose_no_worker() {
 }
 
 #[test]
+fn a_result_that_redis_has_lost_is_made_again() {
+    let mut redis = Redis::start("appendonly no\nsave 3600 1000000");
+    let sandbox = on("WF_REDIS_URL", &redis.url());
+    let [scheduler, _worker] = start_both(&sandbox);
+    submit(&sandbox);
+    reach(&sandbox, "three");
+    scheduler.signal(Signal::TERM);
+    scheduler.wait().exits(0);
+    redis.ask("SAVE");
+    sandbox.open_gate("three");
+    wait_until("the result is stored", || sandbox.members("worker")[0]["running"] == 0);
+    redis.kill();
+    redis.restart();
+    wait_until("Redis is back", || sandbox.wf(&["list"]).code == 0);
+    let _scheduler = sandbox.start_node(&["scheduler"]);
+    assert_ends(&sandbox, "one three three two-1 two-2 two-3");
+}
+
+#[test]
 fn an_each_goes_on_starting_rows_after_an_outage_of_redis() {
     let mut redis = Redis::start("");
     let sandbox = on("WF_REDIS_URL", &redis.url());
@@ -96,9 +115,9 @@ fn a_run_outlasts_all_that_can_happen_to_rabbitmq() {
     }
     let _worker = sandbox.start_node(&["worker", "--slots", "shell=3"]);
     reach(&sandbox, "one");
-    // Under a consumer this time, while a task outlasts the broker's timeout.
-    rabbit.control(&["delete_queue", &queue]);
+    // The task outlasts the broker's timeout, and then the queue goes from under its consumer.
     std::thread::sleep(Duration::from_secs(3));
+    rabbit.control(&["delete_queue", &queue]);
 
     rabbit.control(&["set_vm_memory_high_watermark", "absolute", "1"]);
     sandbox.open_gate("one");
@@ -109,6 +128,7 @@ fn a_run_outlasts_all_that_can_happen_to_rabbitmq() {
     sleep_leases(1);
     rabbit.control(&["set_vm_memory_high_watermark", "0.6"]);
     reach(&sandbox, "two");
+    std::thread::sleep(Duration::from_secs(3));
 
     rabbit.kill();
     sandbox.open_gate("two");

@@ -11,7 +11,7 @@ use std::{
     rc::Rc,
 };
 
-use wf_proto::{NodeId, Progress, Resume, RunState, RunStatus, TaskRecord, codec};
+use wf_proto::{FileEvent, NodeId, Progress, Resume, RunState, RunStatus, TaskRecord, codec};
 use wf_workflow::{
     Plan,
     plan::{ROOT, is_within, paths_inside},
@@ -117,6 +117,9 @@ impl Walk<'_> {
     fn replace(&mut self, path: String, record: TaskRecord) {
         if let Some(earlier) = self.records.remove(&path) {
             self.progress.count(earlier.status, -1);
+            if self.plan.has_files && earlier.outputs.is_some() {
+                self.effects.push(Effect::Files(FileEvent::Withdrawn(path.clone())));
+            }
             self.effects.extend(earlier.token.filter(|_| record.token.is_none()).map(Effect::Revoke));
         }
         let is_worth_keeping = record != TaskRecord::default();
