@@ -50,7 +50,7 @@ impl Backend {
         Txn { lazy: true, ..Txn::guarded(guards) }
     }
 
-    /// Losing a claim to a power cut is harmless: the worker's process is gone with it.
+    /// Losing a claim is harmless: the worker's process is gone with it.
     pub fn claiming(&self, run: &RunId, token: &Token, claim: &Claim) -> Txn {
         let (deliveries, claimed) = (layout::deliveries(run), encode(Some(claim)));
         let mut txn = self.while_held(&deliveries, token, claim, vec![encode(None), claimed.clone()]);

@@ -34,9 +34,11 @@ impl Txn {
 
 impl Backend {
     /// One write that stores the run and tells its scheduler. False if the id is taken.
+    /// A served run is on disk only once it has moved, or after [`Backend::flush`].
     pub async fn submit(&self, run: &RunId, spec: RunSpec, checked: bool, packer: Packer) -> Result<bool> {
         let table = layout::run(run);
         let mut txn = Txn::guarded([Guard::Absent(table.clone(), layout::SPEC.into())]);
+        txn.lazy = spec.is_served;
         txn.add_packed(run, packer);
         txn.put(&table, layout::SPEC, &spec);
         txn.put(&table, layout::STATE, &RunState::default());
@@ -47,6 +49,11 @@ impl Backend {
         txn.append(&layout::inbox(&self.partition(run)), &start);
         Ok(self.store.commit(txn).await?
             || self.run(run).await?.is_some_and(|(stored, _)| stored.nonce == nonce))
+    }
+
+    /// Puts the lazy writes on disk.
+    pub async fn flush(&self) -> Result<()> {
+        if self.is_embedded() { self.store.commit(Txn::default()).await.map(drop) } else { Ok(()) }
     }
 
     /// Sending the same `id` again does nothing.

@@ -89,8 +89,8 @@ pub enum Durability {
 pub struct Txn {
     pub guards: Vec<Guard>,
     pub writes: Vec<Write>,
-    /// It survives any process's death, but may reach the disk only with the next commit that is not lazy.
-    /// For writes that nothing is reported or started on until such a commit has followed.
+    /// It may be answered a few milliseconds before it is on disk, and then be lost with its process. The next commit that
+    /// is not lazy takes it along. For writes that are worth nothing without their process, or that such a commit follows.
     pub lazy: bool,
 }
 

@@ -1,6 +1,7 @@
 """wf, embedded or as a cluster (`mode`), driven through `wf server` or as whole `wf run` processes (`via`)."""
 
 import asyncio
+import http.client
 import json
 import os
 import secrets
@@ -83,7 +84,7 @@ class Engine(Peer):
 
     def start_cluster(self, workers: int) -> None:
         self.durability = "fsync before ack: redis appendfsync always"
-        os.environ["WF_REDIS_URL"] = f"redis://{HOST}:{start_redis(self.box, 'always')}"
+        os.environ["WF_REDIS_URL"] = f"redis://{HOST}:{start_redis(self.box, 'always', HERE / '../../ops/redis.conf')}"
         os.environ["WF_AMQP_URL"] = f"amqp://{HOST}:{start_rabbitmq(self.box)}"
         self.box.spawn("scheduler", self.wf, "scheduler")
         for _ in range(workers):
@@ -93,7 +94,8 @@ class Engine(Peer):
         time.sleep(1)  # until the scheduler knows the workers' slots
 
     async def connect(self) -> None:
-        headers = {"Authorization": f"Bearer {os.environ['WF_TOKEN']}"}
+        self.headers = headers = {"Authorization": f"Bearer {os.environ['WF_TOKEN']}"}
+        self.connection = http.client.HTTPConnection(HOST, self.port)
         self.http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers, raise_for_status=True)
         self.box.callback(lambda: self.box.wait(self.http.close()))
         # As for Restate, the connections that `runs` needs are open before the clock starts.
@@ -114,7 +116,9 @@ class Engine(Peer):
 
     def run(self, workflow: str, **params: int) -> int:
         if self.via == "http":
-            return self.box.wait(self.post(workflow, **params))
+            body = json.dumps({"workflow": workflow, "params": params}).encode()
+            self.connection.request("POST", "/api/runs?wait=600", body, self.headers)
+            return int(json.load(self.connection.getresponse())["outputs"]["result"])
         return int(self.run_command(workflow, *(f"--param={name}={value}" for name, value in params.items()))[0]["result"])
 
     def chain(self, x: int, n: int) -> int:

@@ -27,8 +27,8 @@ def start_rabbitmq(box: Sandbox) -> int:
     return port
 
 
-def start_redis(box: Sandbox, fsync: str) -> int:
+def start_redis(box: Sandbox, fsync: str, *settings_file: object) -> int:
     port = free_port()
     durable = ("--appendonly", "yes", "--appendfsync", fsync, "--save", "")
-    box.spawn("redis", "redis-server", "--bind", HOST, "--port", port, *durable, port=port)
+    box.spawn("redis", "redis-server", *settings_file, "--bind", HOST, "--port", port, *durable, port=port)
     return port

@@ -11,13 +11,22 @@ pub type NodeId = usize;
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct RunId(Arc<str>);
 
+const ALPHABET: &[u8] = b"0123456789abcdefghjkmnpqrstvwxyz";
 const ROW_MARK: char = '~';
 
 impl RunId {
     /// Random from the first character on, so that a short prefix is enough to name the run.
     pub fn random() -> Self {
-        const ALPHABET: &[u8] = b"0123456789abcdefghjkmnpqrstvwxyz";
         let letters = (0..12).map(|_| char::from(ALPHABET[fastrand::usize(..ALPHABET.len())]));
+        Self(letters.collect::<String>().into())
+    }
+
+    /// For runs that come by the thousand: ids that follow the time keep their rows together in the store.
+    pub fn in_order(now: crate::Timestamp) -> Self {
+        let digits = (0..11).rev().map(|place| (now.0 >> (5 * place)) as usize % ALPHABET.len());
+        let letters = digits
+            .chain((0..7).map(|_| fastrand::usize(..ALPHABET.len())))
+            .map(|digit| char::from(ALPHABET[digit]));
         Self(letters.collect::<String>().into())
     }
 

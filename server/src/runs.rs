@@ -70,7 +70,7 @@ pub async fn submit(
         )
     })?;
     let id = run_id
-        .map_or_else(|| Ok(RunId::random()), |id| RunId::for_new_run(&id))
+        .map_or_else(|| Ok(RunId::in_order(server.client.backend.store.now())), |id| RunId::for_new_run(&id))
         .map_err(Refusal::bad_request)?;
     let listener = server.endings.listen(&id);
     let is_new = served.submit(&id, &params).await?;
@@ -119,6 +119,9 @@ impl Server {
                 break (RunStatus::Completed, result_json(id, RunStatus::Completed, outputs, None));
             }
         };
+        if !status.has_ended() {
+            self.client.backend.flush().await.map_err(Error::from)?;
+        }
         Ok((status, json(if status.has_ended() { StatusCode::OK } else { StatusCode::ACCEPTED }, &body)))
     }
 }

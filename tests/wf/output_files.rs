@@ -198,3 +198,29 @@ fn the_copy_that_runs_share_for_imports_is_read_only() {
     sandbox.flow("tasks: [{id: a, function: 'steps:modes'}]\noutputs: {modes: $.tasks.a.outputs.result}");
     assert_eq!(sandbox.wf(&["run", "flow.yaml", "--isolated"]).json(), json!({"modes": [0, 0, 0o200]}));
 }
+
+#[test]
+fn a_copy_passes_to_another_run_only_if_nothing_has_changed_it() {
+    let sandbox = Sandbox::empty_cluster();
+    let _nodes = crate::faults::start_both(&sandbox);
+    sandbox.file("deep/data", "a").flow(
+        r#"
+        parameters: {harm: string}
+        tasks: [{id: a, shell: "note $PWD; ls -R; stat -c %a deep/data; cat deep/data; eval {{ parameters.harm }}"}]
+        outputs: {seen: $.tasks.a.outputs.stdout}
+    "#,
+    );
+    let harms = [
+        "true",
+        "true",
+        "printf b >deep/data",
+        "touch deep/new",
+        "rm deep/data",
+        "chmod +x deep/data",
+        "mkdir x; rmdir x",
+        "true",
+    ];
+    let seen = harms.map(|harm| sandbox.wf(&["run", "flow.yaml", "--param", &format!("harm={harm}")]).json());
+    assert!(seen.iter().all(|later| *later == seen[0]), "{seen:?}");
+    assert!(sandbox.ledger().windows(2).any(|pair| pair[0] == pair[1]));
+}

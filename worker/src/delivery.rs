@@ -62,7 +62,7 @@ impl Session {
             }
         };
         let store_output = |bytes: Vec<u8>| {
-            let mut txn = Txn { lazy: true, ..Txn::default() };
+            let mut txn = Txn { lazy: !stop.is_cancelled(), ..Txn::default() };
             add_output(&mut txn, bytes);
             store.commit(txn)
         };
@@ -208,7 +208,7 @@ impl Session {
         let context = Context::new(node, &Phase::Execute, scope, site)?;
         left.label = node.label(&context).map(|label| worker.executors.mask.text(&label));
         // Before the task can print them.
-        let mut hiding = Txn { lazy: true, ..Txn::default() };
+        let mut hiding = Txn::default();
         hiding.add_packed(
             &message.run,
             Packer {

@@ -43,7 +43,7 @@ impl OutputFiles {
         folder: &Path,
     ) -> Result<Self, TaskError> {
         let backend = &worker.backend;
-        let (mut targets, mut intent) = (Vec::new(), Txn { lazy: true, ..Txn::default() });
+        let (mut targets, mut intent) = (Vec::new(), Txn::default());
         for (output, file) in node.outputs.iter().filter_map(|output| Some((output, output.file.as_ref()?))) {
             let within = |error: TaskError| error.within(format_args!("output `{}`", output.name));
             let as_typed = file.path.render(&context.root()).map_err(within)?;

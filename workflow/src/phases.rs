@@ -19,6 +19,17 @@ impl Node {
         self.try_evaluate(phase, scope, site, packer).unwrap_or_else(Outcome::from)
     }
 
+    /// Whether the phase only looks values up, and so takes no longer than reading them does.
+    pub fn is_lookup(&self, phase: &Phase) -> bool {
+        let is_plain = |output: &crate::plan::Output| {
+            output.schema.is_none()
+                && output.source.as_ref().is_none_or(|source| source.only_names().is_some())
+        };
+        *phase == Phase::Close
+            && self.parent.is_none()
+            && self.graph().is_some_and(|graph| graph.outputs.iter().all(is_plain))
+    }
+
     fn try_evaluate(
         &self,
         phase: &Phase,

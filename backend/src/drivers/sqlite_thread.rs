@@ -1,5 +1,6 @@
 //! The thread that owns the SQLite connection. It commits all waiting transactions at once, and
-//! answers those who follow a log as soon as it has appended to it.
+//! answers those who follow a log as soon as it has appended to it. Lazy ones stay in an open transaction for
+//! a moment, so that a claim, its result and the scheduler's next commit write their pages once.
 
 use std::{
     collections::HashSet,
@@ -30,6 +31,12 @@ const SCHEMA: &str = "
 /// SQLite cannot signal a write by another process, so it is asked this often while anyone follows a log.
 const POLL: Duration = Duration::from_millis(25);
 
+/// The longest that lazy writes wait for another commit. Other processes cannot write meanwhile.
+const LINGER: Duration = Duration::from_millis(3);
+/// A busy process leaves only short gaps between its transactions, so others try often, for a minute or more.
+const TRY_EVERY: Duration = Duration::from_micros(300);
+const MOST_TRIES: i32 = 200_000;
+
 pub type Reply<T> = oneshot::Sender<Result<T, String>>;
 
 pub enum Request {
@@ -46,7 +53,10 @@ pub struct Follow {
 
 struct Database {
     db: Connection,
-    syncing: bool,
+    /// When the open transaction must be committed.
+    commit_by: Option<Instant>,
+    /// Writes that had been answered are lost, so no more are taken.
+    failure: Option<String>,
     waiting: Vec<Follow>,
     data_version: i64,
     polled: Instant,
@@ -60,14 +70,24 @@ pub fn run(folder: &Path, requests: &Receiver<Request>, opened: Reply<()>) {
         }
     };
     _ = opened.send(Ok(()));
-    let mut database =
-        Database { db, syncing: true, waiting: Vec::new(), data_version: 0, polled: Instant::now() };
+    let mut database = Database {
+        db,
+        commit_by: None,
+        failure: None,
+        waiting: Vec::new(),
+        data_version: 0,
+        polled: Instant::now(),
+    };
     loop {
-        let first =
-            match requests.recv_timeout(if database.waiting.is_empty() { Duration::MAX } else { POLL }) {
-                Err(RecvTimeoutError::Disconnected) => return,
-                received => received.ok(),
-            };
+        let patience = match database.commit_by {
+            Some(time) => time.saturating_duration_since(Instant::now()),
+            None if database.waiting.is_empty() => Duration::MAX,
+            None => POLL,
+        };
+        let first = match requests.recv_timeout(patience) {
+            Err(RecvTimeoutError::Disconnected) => return drop(database.apply_all(true, [].iter())),
+            received => received.ok(),
+        };
         let mut commits = Vec::new();
         for request in first.into_iter().chain(requests.try_iter().take(4 * PAGE)) {
             match request {
@@ -76,7 +96,7 @@ pub fn run(folder: &Path, requests: &Receiver<Request>, opened: Reply<()>) {
                 Request::Follow(follow) => database.serve(follow),
             }
         }
-        if !commits.is_empty() {
+        if !commits.is_empty() || database.is_commit_due() {
             database.commit(commits);
         }
         database.poll();
@@ -90,9 +110,14 @@ fn open(folder: &Path) -> Result<Connection, Box<dyn std::error::Error>> {
     if folder.read_dir()?.next().is_none() {
         std::fs::write(folder.join(".gitignore"), "*\n")?;
     }
-    let db = Connection::open(file)?;
-    db.busy_timeout(Duration::from_secs(60))?;
+    let mut db = Connection::open(file)?;
+    db.busy_handler(Some(|tries| {
+        std::thread::sleep(TRY_EVERY);
+        tries < MOST_TRIES
+    }))?;
     db.set_prepared_statement_cache_capacity(32);
+    // Or a statement may be planned anew for each value that is bound to it.
+    db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     // Closing would copy the write-ahead log into the file and sync twice, in every short command.
     db.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
     let prepare = || {
@@ -132,18 +157,32 @@ pub fn get(db: &Connection, table: &str, key: &str) -> rusqlite::Result<Option<B
 }
 
 impl Database {
+    fn is_commit_due(&self) -> bool {
+        self.commit_by.is_some_and(|time| time <= Instant::now())
+    }
+
     fn commit(&mut self, commits: Vec<(Vec<Txn>, Reply<Vec<bool>>)>) {
         let txns = || commits.iter().flat_map(|(txns, _)| txns);
-        let applied = self.apply_all(txns().any(|txn| !txn.lazy), txns());
-        if applied.is_err() && !self.db.is_autocommit() {
+        let (had_writes, ends) =
+            (self.commit_by.is_some(), self.is_commit_due() || txns().any(|txn| !txn.lazy));
+        let applied = match self.failure.clone() {
+            Some(failure) => Err(failure),
+            None => self.apply_all(ends, txns()).map_err(|error| explain(&error)),
+        };
+        if let Err(cause) = &applied {
             _ = self.db.execute_batch("ROLLBACK");
+            self.commit_by = None;
+            if had_writes {
+                self.failure = Some(cause.clone());
+                self.serve_waiting(|_| true);
+            }
         }
         let appended: HashSet<&Name> = txns()
             .flat_map(|txn| &txn.writes)
             .filter_map(|write| if let Write::Append(log, _) = write { Some(log) } else { None })
             .collect();
         self.serve_waiting(|follow| follow.logs.iter().any(|(log, _)| appended.contains(log)));
-        let mut applied = applied.map(Vec::into_iter).map_err(|error| explain(&error));
+        let mut applied = applied.map(Vec::into_iter);
         for (txns, reply) in commits {
             _ = reply.send(
                 applied.as_mut().map(|held| held.take(txns.len()).collect()).map_err(|cause| cause.clone()),
@@ -153,20 +192,21 @@ impl Database {
 
     fn apply_all<'a>(
         &mut self,
-        sync: bool,
+        ends: bool,
         txns: impl Iterator<Item = &'a Txn>,
     ) -> rusqlite::Result<Vec<bool>> {
-        if sync != self.syncing {
-            self.db.execute_batch(if sync {
-                "PRAGMA synchronous = FULL"
-            } else {
-                "PRAGMA synchronous = NORMAL"
-            })?;
-            self.syncing = sync;
+        let mut held = Vec::new();
+        for txn in txns {
+            if self.commit_by.is_none() {
+                self.db.prepare_cached("BEGIN IMMEDIATE")?.execute(())?;
+                self.commit_by = Some(Instant::now() + LINGER);
+            }
+            held.push(self.apply(txn)?);
         }
-        self.db.prepare_cached("BEGIN IMMEDIATE")?.execute(())?;
-        let held = txns.map(|txn| self.apply(txn)).collect::<Result<_, _>>()?;
-        self.db.prepare_cached("COMMIT")?.execute(())?;
+        if ends && self.commit_by.is_some() {
+            self.db.prepare_cached("COMMIT")?.execute(())?;
+            self.commit_by = None;
+        }
         Ok(held)
     }
 
@@ -220,9 +260,13 @@ impl Database {
 
     /// Answers `follow`, or keeps it for later.
     fn serve(&mut self, follow: Follow) {
-        match self.entries_after(&follow.logs) {
+        match self
+            .failure
+            .clone()
+            .map_or_else(|| self.entries_after(&follow.logs).map_err(|error| error.to_string()), Err)
+        {
             Ok(entries) if entries.is_empty() && Instant::now() < follow.until => self.waiting.push(follow),
-            entries => drop(follow.reply.send(entries.map_err(|error| error.to_string()))),
+            entries => drop(follow.reply.send(entries)),
         }
     }
 
@@ -254,7 +298,11 @@ impl Database {
         }
         self.polled = now;
         self.waiting.retain(|follow| !follow.reply.is_closed());
-        let version = self.db.pragma_query_value(None, "data_version", |row| row.get(0)).unwrap_or(-1);
+        let version = self
+            .db
+            .prepare_cached("PRAGMA data_version")
+            .and_then(|mut ask| ask.query_row((), |row| row.get(0)))
+            .unwrap_or(-1);
         let changed = std::mem::replace(&mut self.data_version, version) != version;
         self.serve_waiting(|follow| changed || follow.until <= now);
     }

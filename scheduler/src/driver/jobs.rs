@@ -45,6 +45,10 @@ impl Pending {
         !matches!(&self.job.work, Work::Evaluate { scope, .. } if scope.blobs().is_empty())
     }
 
+    fn is_lookup(&self) -> bool {
+        matches!(&self.job.work, Work::Evaluate { node, phase, .. } if self.plan.nodes[*node].is_lookup(phase))
+    }
+
     /// `loaded` is the scope, if it was in blobs.
     fn evaluate(self, loaded: Option<Value>) -> Answer {
         let mut packer = Packer::default();
@@ -116,15 +120,17 @@ impl Evaluator {
 
     /// Returns the answers that come promptly, and any that were waiting. The rest come through [`Evaluator::next`].
     pub async fn evaluate_quickly(&mut self, jobs: Vec<Pending>, round_began: Instant) -> Vec<Answer> {
-        let mut answers = Vec::new();
+        // Waking another thread would take longer than these do.
+        let (lookups, jobs): (Vec<_>, _) = jobs.into_iter().partition(Pending::is_lookup);
+        let mut answers: Vec<Answer> = lookups.into_iter().map(|job| job.evaluate(None)).collect();
         if round_began.elapsed() > LONGEST_ROUND {
             self.evaluate_aside(jobs);
             return answers;
         }
-        let expected = jobs.len();
+        let (has_jobs, expected) = (!jobs.is_empty(), answers.len() + jobs.len());
         let queue = Arc::new(Mutex::new(VecDeque::from(jobs)));
         let next_job = move || queue.lock().unwrap_or_else(PoisonError::into_inner).pop_front();
-        if expected > 0 {
+        if has_jobs {
             let (next_job, sender) = (next_job.clone(), self.sender.clone());
             tokio::task::spawn_blocking(move || {
                 std::iter::from_fn(next_job).try_for_each(|job| sender.send(Ok(job.evaluate(None))).ok())

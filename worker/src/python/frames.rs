@@ -18,6 +18,8 @@ pub enum Frame {
     Printed(u64, Vec<u8>),
     /// The call that was running when the process was told to end.
     Blocker(u64),
+    /// The plain call whose answer follows was not quick.
+    Slow,
 }
 
 pub struct Splitter {
@@ -58,6 +60,7 @@ impl Splitter {
             rest = after;
             match kind {
                 b'P' => frames.push(Frame::Printed(serial, payload.to_vec())),
+                b'S' => frames.push(Frame::Slow),
                 b'B' => frames.push(Frame::Blocker(serial)),
                 _ => {
                     let mut whole = self.unfinished.remove(&serial).unwrap_or_default();

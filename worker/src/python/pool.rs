@@ -22,8 +22,8 @@ use crate::process::{Guardian, describe_exit, is_on_cpu};
 const PATIENCE: Duration = Duration::from_millis(10);
 /// With every core busy, another process helps only if the others never finish.
 const PATIENCE_IF_BUSY: Duration = Duration::from_secs(5);
-/// Calls of a function that took less than this are sent ahead, in batches.
-const QUICK: Duration = Duration::from_millis(1);
+/// One process gets through thousands of quick calls a second, so these wait longer for another.
+const PATIENCE_IF_QUICK: Duration = Duration::from_millis(100);
 const MOST_SENT_AHEAD: usize = 256;
 /// The C library keeps every value that a variable has had, and each call sets its idempotency key.
 const MOST_CALLS: u64 = 200_000;
@@ -50,6 +50,7 @@ struct Target {
     /// As JSON, once some process has loaded it.
     signature: Option<Vec<u8>>,
     is_async: bool,
+    /// Its last call took next to no time, so its calls are sent ahead, in batches.
     is_quick: bool,
 }
 
@@ -169,8 +170,10 @@ impl Pool {
                     }
                     None if is_shared || (target.is_quick && !alone) => MOST_SENT_AHEAD,
                     None => 1,
+                    Some(sent) if process.is_stalled || alone || sent.call.alone => 0,
                     Some(sent)
-                        if process.is_stalled || alone || sent.call.alone || sent.call.target != *name =>
+                        if sent.call.target != *name
+                            && !(process.is_batching && target.is_quick && !is_shared) =>
                     {
                         0
                     }
@@ -188,6 +191,8 @@ impl Pool {
                 };
                 let count =
                     target.waiting.iter().take(room).take_while(|(call, _)| call.alone == alone).count();
+                process.is_batching =
+                    target.is_quick && !is_shared && (process.is_batching || process.calls.is_empty());
                 process.send(target.waiting.drain(..count).map(|(call, _)| call).collect(), is_shared);
                 self.next_look = self.next_look.min(Instant::now() + PATIENCE);
             }
@@ -258,8 +263,10 @@ impl Pool {
         self.assign();
         let cores = std::thread::available_parallelism().map_or(2, |cores| cores.get().max(2));
         for index in 0..self.targets.len() {
+            let is_flowing = self.targets[index].is_quick && now - self.progressed_at < PATIENCE;
+            let patience = if is_flowing { PATIENCE_IF_QUICK } else { PATIENCE };
             let has_waited =
-                self.targets[index].waiting.front().is_some_and(|(_, since)| now - *since >= PATIENCE);
+                self.targets[index].waiting.front().is_some_and(|(_, since)| now - *since >= patience);
             for _ in (0..cores).filter(|_| has_waited) {
                 let working = self.processes.values().filter(|process| !process.is_idle());
                 let on_cpu = || {
@@ -356,6 +363,7 @@ impl Pool {
         let Some(process) = self.processes.get_mut(&id) else { return };
         let (serial, answer) = match frame {
             Frame::Printed(serial, bytes) => return process.printed(serial, &bytes),
+            Frame::Slow => return process.was_slow = true,
             Frame::Blocker(serial) => return process.blocker = Some(serial),
             Frame::Answer(serial, answer) => (serial, answer),
         };
@@ -371,7 +379,7 @@ impl Pool {
             self.targets
                 .get_mut(&sent.call.target)
                 .into_iter()
-                .for_each(|target| target.is_quick = now - sent.since < QUICK);
+                .for_each(|target| target.is_quick = !std::mem::take(&mut process.was_slow));
         }
         if process.is_retired && process.calls.is_empty() {
             process.kill();

@@ -59,6 +59,10 @@ pub struct Process {
     /// It gets no more calls, and is ended when it has none.
     pub is_retired: bool,
     pub is_ending: bool,
+    /// The answer that comes next is of a slow call.
+    pub was_slow: bool,
+    /// Its calls are all of quick functions.
+    pub is_batching: bool,
     pub blocker: Option<u64>,
     pub active_at: Instant,
     /// The end of the output that belongs to no one call.
@@ -116,6 +120,8 @@ impl Process {
             is_stalled: false,
             is_retired: false,
             is_ending: false,
+            was_slow: false,
+            is_batching: false,
             blocker: None,
             active_at: Instant::now(),
             stray: Vec::new(),

@@ -23,6 +23,7 @@ import io  # noqa: E402
 import json  # noqa: E402
 import os  # noqa: E402
 import select  # noqa: E402
+from time import monotonic  # noqa: E402
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,6 +36,8 @@ PROJECT_FOLDERS = sys.argv[2:]
 TICKETS = 3
 MOST_PAYLOAD = select.PIPE_BUF - len(MARK) - 11
 KEY_VARIABLE = "WF_IDEMPOTENCY_KEY"
+# The worker sends calls ahead in batches for as long as they take less than this many seconds.
+QUICK = 0.001
 IS_COROUTINE, TAKES_ANY_KEYWORD = 0x80, 0x08
 
 requests, answers = os.dup(0), os.dup(1)
@@ -203,9 +206,14 @@ class Host:
                 self.start(call, function(**arguments))
                 return
             os.environ[KEY_VARIABLE] = key
-            value = function(**arguments)
-            if hasattr(type(value), "__await__"):  # An async function behind a plain decorator.
-                value = self.event_loop().run_until_complete(value)
+            began = monotonic()
+            try:
+                value = function(**arguments)
+                if hasattr(type(value), "__await__"):  # An async function behind a plain decorator.
+                    value = self.event_loop().run_until_complete(value)
+            finally:
+                if monotonic() - began > QUICK:
+                    send(b"S", call, b"")
         except BaseException as error:
             send_exception(call, error)
         else:

@@ -1,23 +1,31 @@
 //! A run's files on this worker.
 //!
 //! An embedded run works in place. A snapshot is laid out once, for Python to import from, so that warm
-//! processes serve every run of it. Each run works in a copy, so that its files reach no other run.
+//! processes serve every run of it. Each run works in a copy, so that its files reach no other run. Most tasks
+//! write none, so a copy that is idle and untouched goes to the next run that needs one.
+
+mod folders;
 
 use std::{
     collections::{HashMap, HashSet},
     fs::{self, File},
     io::Write,
-    os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt},
-    path::{Component, Path, PathBuf},
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    os::unix::fs::OpenOptionsExt,
+    path::{Component, PathBuf},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError, Weak,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
 use futures_util::{StreamExt, TryStreamExt};
 use tempfile::TempDir;
-use tokio::sync::OnceCell;
+use tokio::sync::{OnceCell, OwnedRwLockReadGuard, RwLock};
 use wf_backend::{Backend, Error, Result, files::RunFiles};
-use wf_proto::{Hash, OutputFile, Project, RunId, Snapshot, SnapshotEntry};
+use wf_proto::{Hash, OutputFile, Project, RunId, Snapshot};
+
+use self::folders::{Copy, copy_writable, files, make_folders, make_links, move_in, set_writable};
 
 const TIDY_EVERY: Duration = Duration::from_secs(5);
 /// Longer than Python processes stay idle, so that none outlives its modules.
@@ -26,7 +34,8 @@ const SNAPSHOT_IDLE: Duration = Duration::from_secs(10 * 60);
 const MOST_IDLE_SNAPSHOTS: usize = 8;
 const MOST_IDLE_COPIES: usize = 512;
 const DOWNLOADS_AT_ONCE: usize = 8;
-const LOCK_FILE: &str = "in-use";
+/// Looking at so few files takes less than waking a thread to do it.
+const MOST_CHECKED_HERE: usize = 32;
 
 /// Both paths are the project's root.
 #[derive(Default)]
@@ -34,6 +43,20 @@ pub struct Place {
     pub code: PathBuf,
     pub work: PathBuf,
     copy: Option<Arc<WorkingCopy>>,
+    /// It keeps the folder from going to another run.
+    _hold: Option<OwnedRwLockReadGuard<OnceCell<Copy>>>,
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        if let Some(copy) = self.copy.as_ref().filter(|copy| !copy.is_offered.swap(true, Ordering::Relaxed)) {
+            locked(&copy.of.offered).push(Arc::downgrade(copy));
+        }
+    }
+}
+
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Place {
@@ -54,17 +77,24 @@ impl Place {
 }
 
 #[derive(Default)]
-struct Pristine(OnceCell<(TempDir, Snapshot)>);
+struct Pristine {
+    laid: OnceCell<(TempDir, Snapshot)>,
+    /// Copies that may be idle and untouched, the last used last.
+    offered: Mutex<Vec<Weak<WorkingCopy>>>,
+    /// One that has outlived its run.
+    spare: Mutex<Option<Copy>>,
+}
 
 impl Drop for Pristine {
     fn drop(&mut self) {
-        self.0.get().iter().for_each(|(folder, _)| set_writable(folder.path(), true));
+        self.laid.get().iter().for_each(|(folder, _)| set_writable(folder.path(), true));
     }
 }
 
 struct WorkingCopy {
     of: Arc<Pristine>,
-    folder: OnceCell<TempDir>,
+    folder: Arc<RwLock<OnceCell<Copy>>>,
+    is_offered: AtomicBool,
     files: tokio::sync::Mutex<Declared>,
 }
 
@@ -98,13 +128,13 @@ impl Workspaces {
     }
 
     fn laid(&self) -> MutexGuard<'_, Laid> {
-        self.laid.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.laid)
     }
 
     pub async fn place(&self, run: &RunId, project: &Project, has_files: bool) -> Result<Place> {
         let hash = match project {
             Project::Folder(root) => {
-                return Ok(Place { code: root.clone(), work: root.clone(), copy: None });
+                return Ok(Place { code: root.clone(), work: root.clone(), copy: None, _hold: None });
             }
             Project::Snapshot(hash) => hash,
         };
@@ -114,25 +144,21 @@ impl Workspaces {
                 snapshots.entry(hash.clone()).or_insert_with(|| (Arc::default(), Instant::now())).0.clone();
             let new = || {
                 (
-                    Arc::new(WorkingCopy { of, folder: OnceCell::new(), files: Default::default() }),
+                    Arc::new(WorkingCopy {
+                        of,
+                        folder: Arc::default(),
+                        is_offered: false.into(),
+                        files: Default::default(),
+                    }),
                     Instant::now(),
                 )
             };
             copies.entry((run.clone(), hash.clone())).or_insert_with(new).0.clone()
         };
-        let (code, _) = copy.of.0.get_or_try_init(|| self.download(hash)).await?;
-        let copying = || async {
-            let (folder, pristine) = (self.new_folder().await?, copy.of.clone());
-            self.on_disk(move || {
-                let (code, snapshot) = pristine.0.get().ok_or(std::io::ErrorKind::NotFound)?;
-                make_folders(snapshot, folder.path())?;
-                files(snapshot).try_for_each(|(path, ..)| copy_writable(path, code.path(), folder.path()))?;
-                make_links(snapshot, folder.path());
-                Ok(folder)
-            })
-            .await
-        };
-        let work = copy.folder.get_or_try_init(copying).await?.path().to_owned();
+        let (code, _) = copy.of.laid.get_or_try_init(|| Box::pin(self.download(hash))).await?;
+        let hold = copy.folder.clone().read_owned().await;
+        let work =
+            hold.get_or_try_init(|| Box::pin(self.find_copy(&copy.of))).await?.folder.path().to_owned();
         if has_files {
             let Declared { known, changed, present } = &mut *copy.files.lock().await;
             known.read_on(&self.backend, run, changed).await?;
@@ -154,7 +180,33 @@ impl Workspaces {
                 changed.remove(&path);
             }
         }
-        Ok(Place { code: code.path().to_owned(), work, copy: Some(copy.clone()) })
+        Ok(Place { code: code.path().to_owned(), work, copy: Some(copy.clone()), _hold: Some(hold) })
+    }
+
+    async fn find_copy(&self, pristine: &Arc<Pristine>) -> Result<Copy> {
+        while let Some(offered) = { locked(&pristine.offered).pop() } {
+            let Some(offered) = offered.upgrade() else { continue };
+            offered.is_offered.store(false, Ordering::Relaxed);
+            let Ok(mut idle) = offered.folder.clone().try_write_owned() else { continue };
+            let is_small = idle.get().is_none_or(|copy| copy.size() <= MOST_CHECKED_HERE);
+            let mut take =
+                move || Ok(idle.get_mut().is_some_and(Copy::is_untouched).then(|| idle.take()).flatten());
+            if let Some(copy) = if is_small { take().unwrap_or_default() } else { self.on_disk(take).await? }
+            {
+                return Ok(copy);
+            }
+        }
+        let spare = locked(&pristine.spare).take();
+        let spare = self.on_disk(move || Ok(spare.and_then(|mut copy| copy.is_untouched().then_some(copy))));
+        if let Some(copy) = spare.await? {
+            return Ok(copy);
+        }
+        let (folder, pristine) = (self.new_folder().await?, pristine.clone());
+        self.on_disk(move || {
+            let (code, snapshot) = pristine.laid.get().ok_or(std::io::ErrorKind::NotFound)?;
+            Copy::make(snapshot, code.path(), folder)
+        })
+        .await
     }
 
     async fn on_disk<T: Send + 'static>(
@@ -207,6 +259,9 @@ impl Workspaces {
         loop {
             tokio::time::sleep(TIDY_EVERY).await;
             let mut ended = Vec::new();
+            let has_folder =
+                |copy: &WorkingCopy| copy.folder.try_read().map_or(true, |folder| folder.initialized());
+            self.laid().copies.retain(|_, (copy, _)| Arc::strong_count(copy) > 1 || has_folder(copy));
             let keys: Vec<(RunId, Hash)> = self.laid().copies.keys().cloned().collect();
             for key in keys {
                 if self
@@ -220,6 +275,9 @@ impl Workspaces {
             }
             let removed = {
                 let Laid { snapshots, copies } = &mut *self.laid();
+                snapshots.values().for_each(|(pristine, _)| {
+                    locked(&pristine.offered).retain(|copy| copy.strong_count() > 0)
+                });
                 let ended: Vec<_> = ended.iter().filter_map(|key| copies.remove(key)).collect();
                 (
                     ended,
@@ -227,7 +285,15 @@ impl Workspaces {
                     take_idle(snapshots, MOST_IDLE_SNAPSHOTS, SNAPSHOT_IDLE),
                 )
             };
-            tokio::task::spawn_blocking(move || drop(removed));
+            tokio::task::spawn_blocking(move || {
+                for (ended, _) in &removed.0 {
+                    let folder = ended.folder.try_write().ok().and_then(|mut folder| folder.take());
+                    if let Some(copy) = folder.and_then(|mut copy| copy.is_untouched().then_some(copy)) {
+                        locked(&ended.of.spare).get_or_insert(copy);
+                    }
+                }
+                drop(removed);
+            });
         }
     }
 }
@@ -248,60 +314,4 @@ fn take_idle<K, T>(
         is_idle(entry) && (used.elapsed() > longest || Some(*used) <= newest_surplus)
     };
     entries.extract_if(|_, entry| goes(entry)).map(|(_, (entry, _))| entry).collect()
-}
-
-/// Makes this worker's folder, and removes those that killed workers left.
-fn move_in(cache: &Path) -> std::io::Result<(TempDir, File)> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(cache)?;
-    for other in cache.read_dir()?.flatten().map(|entry| entry.path()) {
-        if File::open(other.join(LOCK_FILE)).is_ok_and(|lock| lock.try_lock().is_ok()) {
-            set_writable(&other, true);
-            _ = fs::remove_dir_all(other);
-        }
-    }
-    let home = tempfile::Builder::new().prefix("worker-").tempdir_in(cache)?;
-    // Locked before it gets its name, so that nobody takes it for abandoned.
-    let lock = tempfile::NamedTempFile::new_in(home.path())?;
-    lock.as_file().lock()?;
-    let lock = lock.persist(home.path().join(LOCK_FILE))?;
-    Ok((home, lock))
-}
-
-/// Of all under `path`, links aside.
-fn set_writable(path: &Path, is_writable: bool) {
-    let Some(about) = path.symlink_metadata().ok().filter(|about| !about.is_symlink()) else { return };
-    let mode = if is_writable { about.mode() | 0o200 } else { about.mode() & !0o222 };
-    _ = fs::set_permissions(path, PermissionsExt::from_mode(mode));
-    if about.is_dir() {
-        path.read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .for_each(|entry| set_writable(&entry.path(), is_writable));
-    }
-}
-
-fn copy_writable(path: &Path, from: &Path, to: &Path) -> std::io::Result<()> {
-    fs::copy(from.join(path), to.join(path)).map(|_| set_writable(&to.join(path), true))
-}
-
-fn files(snapshot: &Snapshot) -> impl Iterator<Item = (&Path, &[Hash], bool)> {
-    snapshot.0.iter().filter_map(|(path, entry)| match entry {
-        SnapshotEntry::File { chunks, executable } => Some((path.as_path(), chunks.as_slice(), *executable)),
-        _ => None,
-    })
-}
-
-fn make_folders(snapshot: &Snapshot, root: &Path) -> std::io::Result<()> {
-    let mut folders = snapshot.0.iter().filter(|(_, entry)| *entry == SnapshotEntry::Folder);
-    folders.try_for_each(|(path, _)| fs::create_dir_all(root.join(path)))
-}
-
-/// Last of all, so that nothing is written through one.
-fn make_links(snapshot: &Snapshot, root: &Path) {
-    for (path, entry) in &snapshot.0 {
-        if let SnapshotEntry::Link(target) = entry {
-            _ = std::os::unix::fs::symlink(target, root.join(path));
-        }
-    }
 }
