@@ -1,8 +1,8 @@
 """Times `wf validate`, each construct and `--each` as whole processes, at a usual size and at ten times that.
 
-    cargo build --release
-    python3 benches/language.py                           # embedded
-    (eval "$(ops/stack)"; python3 benches/language.py)    # one scheduler and two workers
+cargo build --release
+python3 benches/language.py                           # embedded
+(eval "$(ops/stack)"; python3 benches/language.py)    # one scheduler and two workers
 """
 
 import argparse

@@ -1,7 +1,7 @@
 """Measures a cluster: takeovers, a huge map beside small runs, and what more workers give.
 
-    cargo build --release
-    python3 benches/scale.py [takeover] [huge] [workers]
+cargo build --release
+python3 benches/scale.py [takeover] [huge] [workers]
 """
 
 import argparse
@@ -95,7 +95,8 @@ def workers(made: Cluster, _: int) -> None:
     client = made.start(*sleepers(160))
     time.sleep(2.5)
     late = made.start("worker")
-    print(f"a late worker's first task: {wait_until(lambda: str(late.pid) in made.ledger(), pause=0.002):.3f} s after its start")
+    took = wait_until(lambda: str(late.pid) in made.ledger(), pause=0.002)
+    print(f"a late worker's first task: {took:.3f} s after its start")
     client.wait()
     for _ in range(6):
         made.start("worker")

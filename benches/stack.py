@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -45,7 +46,7 @@ class Cluster:
         return subprocess.check_output([ROOT / "ops/stack", *arguments], env=self.env, text=True)
 
     def start_services(self) -> None:
-        self.env.update(line.removeprefix("export ").split("=") for line in self.stack("start").splitlines())
+        self.env.update(re.findall(r"export (\w+)=(.*)", self.stack("start")))
         wait_until(lambda: self.call("doctor").returncode != 4)
 
     def kill_service(self, name: str) -> None:
@@ -79,11 +80,13 @@ class Cluster:
 
 
 @contextlib.contextmanager
-def cluster(wf: Path) -> Iterator[Cluster]:
+def cluster(wf: Path, has_services: bool = True) -> Iterator[Cluster]:
+    """Without services, its commands run embedded."""
     with tempfile.TemporaryDirectory() as folder:
         made = Cluster(wf, Path(folder))
         try:
-            made.start_services()
+            if has_services:
+                made.start_services()
             yield made
         finally:
             for process in made.processes:

@@ -88,6 +88,13 @@ impl Backend {
         self.store.table(&layout::tasks(run)).await
     }
 
+    /// Of the tasks at `paths`, those that have a record.
+    pub async fn some_tasks(&self, run: &RunId, paths: Vec<String>) -> Result<BTreeMap<String, TaskRecord>> {
+        let found = self.store.get_all(&layout::tasks(run), paths.clone()).await?;
+        let rows = paths.into_iter().zip(found).filter_map(|(path, bytes)| Some((path, bytes?)));
+        rows.map(|(path, bytes)| Ok((path, codec::decode(&bytes)?))).collect()
+    }
+
     /// Hides the run's `sensitive` values. Read it after what it is to be applied to.
     pub async fn mask(&self, run: &RunId) -> Result<Mask> {
         Ok(Mask::of_values(self.store.table::<Value>(&layout::sensitive(run)).await?.values()))

@@ -21,7 +21,6 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 import psutil
-
 from common import HOST, Peer, Sandbox, family, free_port
 
 HERE = Path(__file__).parent

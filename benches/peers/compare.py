@@ -4,6 +4,7 @@ import argparse
 import json
 import subprocess
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +29,7 @@ WF = {
 }
 ENGINES = {**WF, **EMBEDDED, **CLUSTER, "xargs -P2": ["xargs"]}
 # A row's title, workload, and the figure of a result that counts.
-FIGURES = [
+FIGURES: list[tuple[str, str, Callable[[dict[str, Any]], float]]] = [
     ("chain, s", "chain", lambda result: result["seconds"]),
     ("fanout, s", "fanout", lambda result: result["seconds"]),
     ("runs, s", "runs", lambda result: result["seconds"]),
@@ -81,7 +82,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="compare", description=__doc__)
     parser.add_argument("--workload", action="append", choices=WORKLOADS, help="default: all")
     parser.add_argument("--only", default="", metavar="TEXT", help="the engines whose names hold this")
-    parser.add_argument("--log", type=Path, help="keeps each result as a JSON line; those that it holds are not run again")
+    parser.add_argument(
+        "--log", type=Path, help="keeps each result as a JSON line; those that it holds are not run again"
+    )
     args = parser.parse_args()
     lines = args.log.read_text().splitlines() if args.log and args.log.exists() else []
     results: Results = {(result["name"], result["workload"]): result for result in map(json.loads, lines)}
@@ -89,7 +92,9 @@ def main() -> None:
         for name in [name for name in ENGINES if args.only in name and (name, workload) not in results]:
             if workload == "shell" or ENGINES[name] != ["xargs"]:
                 result = results[name, workload] = measure(name, workload)
-                print(f"{workload}, {name}: {result['samples_s']}; others' CPU {result['other_cpu_s']} s", file=sys.stderr)
+                print(
+                    f"{workload}, {name}: {result['samples_s']}; others' CPU {result['other_cpu_s']} s", file=sys.stderr
+                )
                 if args.log:
                     with args.log.open("a") as log:
                         print(json.dumps(result), file=log)

@@ -7,7 +7,6 @@ from typing import Any
 
 import celery
 import redis
-
 from common import HOST, TASKS, Peer, Sandbox
 from services import start_rabbitmq, start_redis
 

@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import aiohttp
-
 from common import HOST, Peer, Sandbox, free_port
 from services import start_rabbitmq, start_redis
 
@@ -40,7 +39,9 @@ def workflows(chains: set[int]) -> dict[str, list[Task]]:
         },
         "inc": fanout({"function": "wf_tasks:inc", "inputs": {"x": item}}),
         "post": fanout({"function": "wf_tasks:post", "inputs": {"x": item}}),
-        "shell": fanout({"shell": {"command": "true; echo {{ tasks.t0.outputs.result + item + 1 }}", "parser": "json"}}),
+        "shell": fanout(
+            {"shell": {"command": "true; echo {{ tasks.t0.outputs.result + item + 1 }}", "parser": "json"}}
+        ),
         "diamond": [
             first,
             call("b", "inc", x={"task": "t0"}),
@@ -68,7 +69,9 @@ class Engine(Peer):
             self.start_cluster(workers)
         if self.via == "http":
             self.port = free_port()
-            box.spawn("server", self.wf, "server", *files, "--listen", f"{HOST}:{self.port}", *self.slots, port=self.port)
+            box.spawn(
+                "server", self.wf, "server", *files, "--listen", f"{HOST}:{self.port}", *self.slots, port=self.port
+            )
             box.wait(self.connect())
 
     def write_project(self) -> list[Path]:
@@ -89,14 +92,19 @@ class Engine(Peer):
         self.box.spawn("scheduler", self.wf, "scheduler")
         for _ in range(workers):
             self.box.spawn("worker", self.wf, "worker", *self.slots)
-        while len(json.loads(subprocess.check_output([self.wf, "workers", "--json"], stderr=subprocess.DEVNULL))) <= workers:
+        while (
+            len(json.loads(subprocess.check_output([self.wf, "workers", "--json"], stderr=subprocess.DEVNULL)))
+            <= workers
+        ):
             time.sleep(0.1)
         time.sleep(1)  # until the scheduler knows the workers' slots
 
     async def connect(self) -> None:
         self.headers = headers = {"Authorization": f"Bearer {os.environ['WF_TOKEN']}"}
         self.connection = http.client.HTTPConnection(HOST, self.port)
-        self.http = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), headers=headers, raise_for_status=True)
+        self.http = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0), headers=headers, raise_for_status=True
+        )
         self.box.callback(lambda: self.box.wait(self.http.close()))
         # As for Restate, the connections that `runs` needs are open before the clock starts.
         if self.box.workload == "runs":
@@ -119,7 +127,9 @@ class Engine(Peer):
             body = json.dumps({"workflow": workflow, "params": params}).encode()
             self.connection.request("POST", "/api/runs?wait=600", body, self.headers)
             return int(json.load(self.connection.getresponse())["outputs"]["result"])
-        return int(self.run_command(workflow, *(f"--param={name}={value}" for name, value in params.items()))[0]["result"])
+        return int(
+            self.run_command(workflow, *(f"--param={name}={value}" for name, value in params.items()))[0]["result"]
+        )
 
     def chain(self, x: int, n: int) -> int:
         return self.run(f"chain{n}", x=x)

@@ -24,8 +24,9 @@ pub async fn status(invocation: &Invocation, name: &str, format: Format) -> Resu
     {
         return each::status(&batch, format).await;
     }
-    let view = client.view(client.find(name).await?).await?;
+    let run = client.find(name).await?;
     if format.json {
+        let view = client.view(run).await?;
         let mut tasks = Object::with_capacity(view.tasks.len());
         for task in &view.tasks {
             tasks.insert(task.path.as_str().into(), client.task_json(&view, task).await?);
@@ -39,7 +40,7 @@ pub async fn status(invocation: &Invocation, name: &str, format: Format) -> Resu
         let more = [("outputs", view.mask.value(client.outputs(&view.run).await?)), ("tasks", tasks.into())];
         terminal::print_json(&Value::object(view.run.summary().into_iter().chain(about).chain(more)))?;
     } else {
-        terminal::print(describe(&client, &settings, &view).await?)?;
+        terminal::print(describe(&client, &settings, &client.outline(run).await?).await?)?;
     }
     Ok(Exit::Done)
 }
@@ -109,6 +110,7 @@ fn task_rows(view: &RunView, now: Timestamp) -> Vec<Vec<String>> {
         let of_items =
             record.opened.as_ref().filter(|_| view.plan.nodes[*node].map().is_some()).map(|opened| {
                 let (completed, failed) = items.get(path.as_str()).copied().unwrap_or_default();
+                let completed = view.items_done.get(path).copied().unwrap_or(completed);
                 format!(
                     "{completed}/{} items done{}",
                     opened.items,

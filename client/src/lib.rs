@@ -5,6 +5,7 @@ mod endings;
 mod error;
 mod files;
 mod health;
+mod outline;
 mod project;
 mod runs;
 mod served;

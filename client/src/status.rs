@@ -1,6 +1,9 @@
 //! A run with each of its tasks, as users are shown it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use wf_backend::{Claim, members::Roster};
 use wf_proto::{Mask, NodeId, Packed, RunId, RunStatus, TaskError, TaskRecord, TaskStatus, Usage, Value};
@@ -18,6 +21,8 @@ pub struct RunView {
     pub mask: Mask,
     /// In the order of the file, each followed by those inside it. Items that have not begun are left out.
     pub tasks: Vec<TaskView>,
+    /// In an outline: for each map, how many of its items have completed.
+    pub items_done: HashMap<String, usize>,
 }
 
 pub struct TaskView {
@@ -140,8 +145,12 @@ fn mask_record(mask: &Mask, record: &mut TaskRecord) {
 
 impl Client {
     pub async fn view(&self, run: Run) -> Result<RunView> {
-        let plan = self.plans.get(&run.spec.plan).await?;
-        let (records, claims) = (self.backend.tasks(&run.id).await?, self.backend.deliveries(&run.id).await?);
+        let records = self.backend.tasks(&run.id).await?;
+        self.view_of(run, records).await
+    }
+
+    pub(crate) async fn view_of(&self, run: Run, records: BTreeMap<String, TaskRecord>) -> Result<RunView> {
+        let (plan, claims) = (self.plans.get(&run.spec.plan).await?, self.backend.deliveries(&run.id).await?);
         let mask = self.backend.mask(&run.id).await?;
         let roster =
             if self.backend.is_embedded() { None } else { Some(Roster::read(&self.backend.store).await?) };
@@ -157,7 +166,7 @@ impl Client {
         };
         walk.inside("", ROOT);
         let tasks = walk.tasks;
-        Ok(RunView { run, plan, mask, tasks })
+        Ok(RunView { run, plan, mask, tasks, items_done: HashMap::new() })
     }
 
     /// One task, with its sensitive values masked, but for those in its outputs.

@@ -3,6 +3,7 @@
 use crate::support::{Sandbox, assert_subset, json, wait_until};
 
 in_both_modes!(
+    the_status_of_a_large_map_counts_its_items_and_names_those_that_run,
     values_keep_the_order_of_items_within_the_concurrency_limit,
     maps_nest_and_see_what_is_around_them,
     a_map_of_many_pages_resumes_only_its_failed_items,
@@ -203,4 +204,16 @@ fn a_map_needs_a_list(mut sandbox: Sandbox) {
     sandbox.flow(&flow("[1..4]")).run().exits(1).says("a map is limited to 3 items; WF_MAX_MAP_ITEMS");
     sandbox.flow(&flow("[]")).run().exits(0);
     assert_eq!(sandbox.noted(), "");
+}
+
+fn the_status_of_a_large_map_counts_its_items_and_names_those_that_run(sandbox: Sandbox) {
+    sandbox.file("steps.py", "import os\ndef step(n):\n    if n == 7: os.system('gate go')\n");
+    let client = sandbox.flow(r#"tasks: [{id: each, iterator: {over: "[0..2199]"}, task: {function: "steps:step", inputs: {n: "{{ item }}"}}}]"#).spawn(&["run", "flow.yaml"]);
+    crate::support::wait_until("all but one are done", || {
+        sandbox.wf(&["status"]).stdout.contains("2199/2200 items done")
+    });
+    sandbox.wf(&["status"]).prints("each[7]  running");
+    sandbox.open_gate("go");
+    client.wait().exits(0);
+    sandbox.wf(&["status"]).prints("2200/2200 items done").lacks("each[");
 }

@@ -5,6 +5,7 @@ use rustix::process::Signal;
 use crate::support::{Sandbox, assert_subset, json};
 
 in_both_modes!(
+    calls_that_share_a_large_argument_never_see_each_other_s_changes,
     functions_take_keywords_and_return_json,
     an_exception_comes_with_its_traceback,
     a_function_that_cannot_be_called_is_reported_before_anything_runs,
@@ -340,4 +341,33 @@ fn a_module_s_open_files_are_flushed_before_wf_exits() {
         .run()
         .exits(0);
     assert_eq!(std::fs::read_to_string(sandbox.project().join("out.txt")).unwrap(), "kept");
+}
+
+fn calls_that_share_a_large_argument_never_see_each_other_s_changes(mut sandbox: Sandbox) {
+    let temporary = sandbox.scratch("tmp");
+    std::fs::create_dir(&temporary).unwrap();
+    sandbox.env("TMPDIR", temporary.to_str().unwrap()).file(
+        "steps.py",
+        r#"
+        def make(): return {"rows": [{"n": n, "big": 2**63 - 1} for n in range(9000)], "text": "é\r\n" * 100_000}
+        def use(rows, text, at):
+            seen = [len(rows), rows[0]["n"], rows[1]["big"], text == "é\r\n" * 100_000, at]
+            rows[0]["n"] = "changed"
+            rows.pop()
+            return seen
+    "#,
+    );
+    sandbox.flow(
+        r#"
+        tasks:
+          - {id: make, function: "steps:make"}
+          - id: each
+            iterator: {over: "[0..7]"}
+            task: {function: "steps:use", inputs: {rows: {task: make, output: rows}, text: {task: make, output: text}, at: "{{ item }}"}}
+        outputs: {seen: $.tasks.each.outputs.result}
+    "#,
+    );
+    let expected: Vec<_> = (0..8).map(|at| json!([9000, 0, i64::MAX, true, at])).collect();
+    assert_eq!(sandbox.run().json(), json!({"seen": expected}));
+    assert!(sandbox.is_cluster() || temporary.read_dir().unwrap().next().is_none());
 }

@@ -6,6 +6,7 @@
 
 mod environments;
 mod frames;
+mod large;
 mod pool;
 mod process;
 
@@ -28,7 +29,10 @@ use wf_proto::{ErrorCode, TaskError, Value};
 use wf_workflow::plan::Function;
 
 pub use self::environments::{Environment, Environments};
-use self::pool::{Input, Pool};
+use self::{
+    large::LargeArguments,
+    pool::{Input, Pool},
+};
 use crate::{attempt::Attempt, log::TaskLog, process::Guardian};
 
 pub struct Python {
@@ -37,6 +41,7 @@ pub struct Python {
     /// By their interpreter, and the folders that their modules come from.
     pools: Mutex<HashMap<(PathBuf, [PathBuf; 2]), RunningPool>>,
     calls: AtomicU64,
+    large: LargeArguments,
 }
 
 type RunningPool = (mpsc::UnboundedSender<Input>, JoinHandle<()>);
@@ -46,7 +51,7 @@ struct Call {
     /// `module:name`
     target: Arc<str>,
     folder: String,
-    /// The JSON of the idempotency key and the arguments. Without it, the signature is wanted.
+    /// The JSON of the idempotency key, the arguments, and any files that hold further ones. Without it, the signature is wanted.
     arguments: Option<String>,
     log: Option<TaskLog>,
     timeout: Option<Duration>,
@@ -70,7 +75,13 @@ fn unreadable(error: serde_json::Error) -> TaskError {
 
 impl Python {
     pub fn new(program: PathBuf, guardian: Arc<Guardian>) -> Self {
-        Self { program, guardian, pools: Mutex::default(), calls: AtomicU64::new(0) }
+        Self {
+            program,
+            guardian,
+            pools: Mutex::default(),
+            calls: AtomicU64::new(0),
+            large: LargeArguments::default(),
+        }
     }
 
     /// Modules come from the workflow's `folder` under `root`, and then from `root`.
@@ -147,8 +158,20 @@ impl Python {
                 .map_err(|error| error.within(format_args!("argument `{name}`")))?;
             Arc::make_mut(&mut keywords).insert(name.clone(), value);
         }
+        // These keep their files until the call has ended.
+        let large: Vec<_> = keywords
+            .iter()
+            .filter_map(|(name, value)| Some((name.clone(), self.large.find(value)?)))
+            .collect();
+        let mut files = wf_proto::Object::new();
+        for (name, argument) in &large {
+            files.insert(name.clone(), Box::pin(argument.path()).await?);
+            Arc::make_mut(&mut keywords).insert(name.clone(), Value::Null);
+        }
+        let files =
+            if files.is_empty() { String::new() } else { format!(",{}", Value::from(files).to_json()) };
         let arguments =
-            format!("\"{}\",{}", attempt.site.idempotency_key(), Value::Object(keywords).to_json());
+            format!("\"{}\",{}{files}", attempt.site.idempotency_key(), Value::Object(keywords).to_json());
         let (call, answer) = self.request(function, attempt.site.folder);
         let (id, pool) = (call.id, self.pool(attempt.environment.as_deref(), root, folder));
         _ = pool.send(Input::Call(Call {
@@ -169,6 +192,7 @@ impl Python {
     }
 
     pub async fn close(&self) {
+        self.large.clear();
         let pools = std::mem::take(&mut *self.pools.lock().unwrap_or_else(PoisonError::into_inner));
         pools.values().for_each(|(inputs, _)| _ = inputs.send(Input::Close));
         futures_util::future::join_all(pools.into_values().map(|(_, running)| running)).await;

@@ -21,6 +21,7 @@ sys.path[:] = [entry for entry in sys.path if entry]
 import contextvars  # noqa: E402
 import io  # noqa: E402
 import json  # noqa: E402
+import marshal  # noqa: E402
 import os  # noqa: E402
 import select  # noqa: E402
 from time import monotonic  # noqa: E402
@@ -144,12 +145,34 @@ def describe(function: Any) -> dict[str, Any]:
     return {"is_async": bool(code.co_flags & IS_COROUTINE), "required": required, "accepted": accepted}
 
 
+class LargeArguments:
+    """Reads the files that hold them. Text is shared, and each call gets its own copy of anything else."""
+
+    MOST_KEPT = 2
+
+    def __init__(self) -> None:
+        # By path: the text, or what makes a copy, or None for a file that has been read only once.
+        self.kept: dict[str, str | bytes | None] = {}
+
+    def get(self, path: str) -> Any:
+        kept = self.kept.get(path)
+        if kept is not None:
+            return kept if isinstance(kept, str) else marshal.loads(kept)
+        with open(path, encoding="utf-8") as file:
+            value = json.load(file)
+        self.kept[path] = value if isinstance(value, str) else marshal.dumps(value) if path in self.kept else None
+        if len(self.kept) > self.MOST_KEPT:
+            del self.kept[next(iter(self.kept))]
+        return value
+
+
 class Host:
     def __init__(self) -> None:
         self.functions: dict[str, tuple[Callable[..., Any], bool]] = {}
         self.running: dict[int, asyncio.Task[None]] = {}
         self.loop: asyncio.AbstractEventLoop | None = None
         self.ticket = 0
+        self.large = LargeArguments()
 
     def serve(self) -> None:
         pieces: list[bytes] = []
@@ -189,7 +212,15 @@ class Host:
         self.functions[target] = found, signature["is_async"]
         send(b"R", call, encode(signature).encode())
 
-    def call(self, call: int, target: str, folder: str, key: str, arguments: dict[str, Any]) -> None:
+    def call(
+        self,
+        call: int,
+        target: str,
+        folder: str,
+        key: str,
+        arguments: dict[str, Any],
+        files: dict[str, str] | None = None,
+    ) -> None:
         if self.ticket < call:
             try:
                 self.ticket = int.from_bytes(os.read(TICKETS, 8), "big")
@@ -200,13 +231,15 @@ class Host:
         function, is_async = self.functions[target]
         current.set((call, key))
         try:
+            began = monotonic()
+            if files:
+                arguments.update((name, self.large.get(path)) for name, path in files.items())
             os.chdir(folder)
             if is_async:
                 os.unsetenv(KEY_VARIABLE)
                 self.start(call, function(**arguments))
                 return
             os.environ[KEY_VARIABLE] = key
-            began = monotonic()
             try:
                 value = function(**arguments)
                 if hasattr(type(value), "__await__"):  # An async function behind a plain decorator.
@@ -259,7 +292,7 @@ def mark_children() -> None:
     """Async calls share this process, so their children carry a mark by which the worker ends those of just one."""
     import subprocess
 
-    start = subprocess.Popen.__init__
+    start: Callable[..., None] = subprocess.Popen.__init__
 
     def start_marked(*arguments: Any, env: Any = None, **options: Any) -> None:
         call, key = current.get()
