@@ -37,6 +37,10 @@ const LINGER: Duration = Duration::from_millis(3);
 const TRY_EVERY: Duration = Duration::from_micros(300);
 const MOST_TRIES: i32 = 200_000;
 
+/// Each process first reads the whole write-ahead log, so short commands keep it short. One that goes on for
+/// this many commits lets it grow, which spares it checkpoints.
+const BRIEF_COMMITS: u64 = 32;
+
 pub type Reply<T> = oneshot::Sender<Result<T, String>>;
 
 pub enum Request {
@@ -55,6 +59,7 @@ struct Database {
     db: Connection,
     /// When the open transaction must be committed.
     commit_by: Option<Instant>,
+    commits: u64,
     /// Writes that had been answered are lost, so no more are taken.
     failure: Option<String>,
     waiting: Vec<Follow>,
@@ -73,6 +78,7 @@ pub fn run(folder: &Path, requests: &Receiver<Request>, opened: Reply<()>) {
     let mut database = Database {
         db,
         commit_by: None,
+        commits: 0,
         failure: None,
         waiting: Vec::new(),
         data_version: 0,
@@ -126,7 +132,9 @@ fn open(folder: &Path) -> Result<Connection, Box<dyn std::error::Error>> {
             db.pragma_update(None, "journal_mode", "WAL")?;
             db.execute_batch(SCHEMA)?;
         }
-        db.execute_batch("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8000000")?;
+        db.execute_batch(
+            "PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8000000; PRAGMA wal_autocheckpoint = 100",
+        )?;
         Ok::<_, rusqlite::Error>(version)
     };
     // Switching to WAL does not wait for other processes that are doing the same.
@@ -205,7 +213,10 @@ impl Database {
         }
         if ends && self.commit_by.is_some() {
             self.db.prepare_cached("COMMIT")?.execute(())?;
-            self.commit_by = None;
+            (self.commit_by, self.commits) = (None, self.commits + 1);
+            if self.commits == BRIEF_COMMITS {
+                self.db.pragma_update(None, "wal_autocheckpoint", 1000)?;
+            }
         }
         Ok(held)
     }

@@ -276,7 +276,10 @@ impl World {
                     outer.called.is_some() || outer.needs.iter().any(|edge| edge.kind == EdgeKind::Order)
                 });
                 // A null may stand for a task that was skipped, and later for the null that it has returned.
-                let given = if inputs.to_json().contains("null") { scope } else { inputs.clone() };
+                let given = Value::from(vec![
+                    inputs.clone(),
+                    inputs.to_json().contains("null").then_some(scope).into(),
+                ]);
                 let earlier = self.paid_for.insert(path.to_owned(), given.clone());
                 assert!(may_repeat || earlier != Some(given), "{path} is paid for twice");
                 Outcome::Completed {
