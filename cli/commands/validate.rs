@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use wf_client::{Error, Result, Submission};
 use wf_proto::Value;
+use wf_workflow::Loaded;
 
 use super::Invocation;
 use crate::{
@@ -16,7 +17,14 @@ pub fn validate(invocation: &Invocation, files: &[PathBuf], format: Format) -> R
     let (mut exit, mut reports) = (Exit::Done, Vec::new());
     for file in files {
         let (tasks, diagnostics) = match Submission::load(file, &invocation.overrides) {
-            Ok((loaded, ..)) => (Some(loaded.plan.nodes.len() - 1), loaded.warnings),
+            Ok((Loaded { plan, warnings, .. }, ..)) => {
+                let tasks = plan.nodes.len() - 1;
+                // Freeing a large plan takes a while, and the process is about to end.
+                if files.len() == 1 {
+                    std::mem::forget(plan);
+                }
+                (Some(tasks), warnings)
+            }
             Err(Error::Invalid(diagnostics)) => (None, diagnostics),
             Err(other) => return Err(other),
         };

@@ -21,6 +21,7 @@ mod schema;
 mod source;
 mod template;
 mod tree;
+mod yaml;
 
 pub use context::{Context, Site};
 pub use diagnostic::{Diagnostics, closest};

@@ -33,7 +33,8 @@ impl Schema {
     pub fn new(document: Value) -> Result<Self, String> {
         let schema = Self { document, validator: OnceLock::new() };
         if schema.only_type().is_none() {
-            schema.validator()?;
+            // Not kept: in a large workflow they would be most of its memory, and most loads use none.
+            schema.clone().validator()?;
         }
         Ok(schema)
     }

@@ -8,7 +8,7 @@ const MISTAKES: &[(&str, &str, &str)] = &[
     ("tasks: []", "[", "has no tasks"),
     ("- a", "-", "must be a mapping"),
     ("tasks:\n\t- id: a", "", "indent with spaces"),
-    ("tasks:\n  - id: a\n    id: b", "i", "only once"),
+    ("tasks:\n  - id: a\n    id: b", "id", "only once"),
     ("tasks: [{id: a, shell: echo {{ b }}}]", "{", "put quotes"),
     ("version: 2\ntasks: [{id: a}]", "2", "not a version"),
     ("tasks: [{shell: a}]", "shell", "needs `id`"),
