@@ -27,7 +27,9 @@ WF = {
     for mode in ("embedded", "cluster")
     for via in ("http", "cli")
 }
-ENGINES = {**WF, **EMBEDDED, **CLUSTER, "xargs -P2": ["xargs"]}
+ENGINES = {**WF, "Floor: the protocol alone": ["floor"], "Floor: xargs -P2": ["xargs"], **EMBEDDED, **CLUSTER}
+# By adapter, where it does not run them all.
+WORKLOADS_OF = {"floor": ["chain", "latency"], "xargs": ["shell"]}
 # A row's title, workload, and the figure of a result that counts.
 FIGURES: list[tuple[str, str, Callable[[dict[str, Any]], float]]] = [
     ("chain, s", "chain", lambda result: result["seconds"]),
@@ -43,8 +45,8 @@ Results = dict[tuple[str, str], dict[str, Any]]
 
 def measure(name: str, workload: str) -> dict[str, Any]:
     adapter, *settings = ENGINES[name]
-    # The samples of wf and xargs are short, so noise weighs more in each.
-    repeat = 9 if adapter in ("wf", "xargs") and workload != "latency" else 3
+    # The samples of wf and the floors are short, so noise weighs more in each.
+    repeat = 9 if adapter in ("wf", *WORKLOADS_OF) and workload != "latency" else 3
     command = [str(Path(__file__).with_name("run")), adapter, workload, f"--repeat={repeat}", "--timeout=400"]
     result: dict[str, Any] = json.loads(subprocess.check_output([*command, *(f"--set={pair}" for pair in settings)]))
     return {"name": name, **result}
@@ -90,7 +92,7 @@ def main() -> None:
     results: Results = {(result["name"], result["workload"]): result for result in map(json.loads, lines)}
     for workload in args.workload or WORKLOADS:
         for name in [name for name in ENGINES if args.only in name and (name, workload) not in results]:
-            if workload == "shell" or ENGINES[name] != ["xargs"]:
+            if workload in WORKLOADS_OF.get(ENGINES[name][0], WORKLOADS):
                 result = results[name, workload] = measure(name, workload)
                 print(
                     f"{workload}, {name}: {result['samples_s']}; others' CPU {result['other_cpu_s']} s", file=sys.stderr

@@ -14,7 +14,7 @@ from typing import Any
 
 import aiohttp
 from common import HOST, Peer, Sandbox, free_port
-from services import start_rabbitmq, start_redis
+from services import start_services_of_wf
 
 HERE = Path(__file__).parent
 Task = dict[str, Any]
@@ -87,8 +87,7 @@ class Engine(Peer):
 
     def start_cluster(self, workers: int) -> None:
         self.durability = "fsync before ack: redis appendfsync always"
-        os.environ["WF_REDIS_URL"] = f"redis://{HOST}:{start_redis(self.box, 'always', HERE / '../../ops/redis.conf')}"
-        os.environ["WF_AMQP_URL"] = f"amqp://{HOST}:{start_rabbitmq(self.box)}"
+        start_services_of_wf(self.box)
         self.box.spawn("scheduler", self.wf, "scheduler")
         for _ in range(workers):
             self.box.spawn("worker", self.wf, "worker", *self.slots)

@@ -1,5 +1,8 @@
 """RabbitMQ and Redis inside a sandbox, the same for Celery and for wf."""
 
+import os
+from pathlib import Path
+
 from common import HOST, Sandbox, free_port
 
 
@@ -32,3 +35,9 @@ def start_redis(box: Sandbox, fsync: str, *settings_file: object) -> int:
     durable = ("--appendonly", "yes", "--appendfsync", fsync, "--save", "")
     box.spawn("redis", "redis-server", *settings_file, "--bind", HOST, "--port", port, *durable, port=port)
     return port
+
+
+def start_services_of_wf(box: Sandbox) -> None:
+    settings = Path(__file__).parent / "../../ops/redis.conf"
+    os.environ["WF_REDIS_URL"] = f"redis://{HOST}:{start_redis(box, 'always', settings)}"
+    os.environ["WF_AMQP_URL"] = f"amqp://{HOST}:{start_rabbitmq(box)}"
