@@ -213,7 +213,7 @@ pub struct ServerArgs {
     #[arg(required = true, value_name = "FILE")]
     pub files: Vec<PathBuf>,
     /// An address on loopback; requests need the token in WF_TOKEN, or else the one that is printed
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8400")]
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8400", value_parser = address)]
     pub listen: std::net::SocketAddr,
     /// The model for prompts that name none [env: WF_MODEL]
     #[arg(long)]
@@ -225,7 +225,7 @@ pub struct ServerArgs {
 #[derive(Args)]
 pub struct ServiceArgs {
     /// Serve /metrics, /healthz and /readyz there, as in 127.0.0.1:9464
-    #[arg(long, env = "WF_LISTEN", value_name = "ADDR")]
+    #[arg(long, env = "WF_LISTEN", value_name = "ADDR", value_parser = address)]
     pub listen: Option<std::net::SocketAddr>,
     #[arg(long, env = "WF_LOG_FORMAT", value_enum, default_value_t)]
     pub log_format: LogFormat,
@@ -280,6 +280,10 @@ pub enum Drawing {
     Mermaid,
     Dot,
     Svg,
+}
+
+fn address(text: &str) -> Result<std::net::SocketAddr, &'static str> {
+    text.parse().map_err(|_| "give an IP address and a port, as in 127.0.0.1:8400")
 }
 
 fn slot_count(text: &str) -> Result<(SlotKind, usize), String> {

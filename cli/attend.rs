@@ -38,7 +38,7 @@ impl Attendance<'_> {
                         let ended = self.until_ended(&mut signals).await?;
                         if ended.is_some() && self.client.backend.has_company(&self.run) {
                             tokio::select! {
-                                waited = self.client.wait_for_partition(&self.run) => waited?,
+                                waited = self.wait_for_company() => waited?,
                                 () = signals.next() => {}
                             }
                         }
@@ -60,6 +60,20 @@ impl Attendance<'_> {
                 return self.conclude(ended).await;
             }
         }
+    }
+
+    async fn wait_for_company(&self) -> Result<()> {
+        let others = self.client.company_of(&self.run).await?;
+        if !others.is_empty() {
+            terminal::say(format_args!(
+                "Waiting for {} interrupted with it; Ctrl-C leaves that for later",
+                terminal::count(others.len(), "other run")
+            ));
+        }
+        for other in others {
+            self.client.wait(&other, None, RunStatus::has_ended).await?;
+        }
+        Ok(())
     }
 
     /// Leaves the run to the cluster, or to a background process, and prints its id.

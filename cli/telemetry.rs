@@ -9,6 +9,7 @@ use opentelemetry::{
     Array, InstrumentationScope, KeyValue, SpanId, TraceFlags, TraceId,
     trace::{SpanContext, SpanKind as OtelKind, Status, TraceState},
 };
+use opentelemetry_otlp::{OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, WithHttpConfig};
 use opentelemetry_sdk::{
     Resource,
     error::{OTelSdkError, OTelSdkResult},
@@ -40,23 +41,22 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
+/// Of the exporter. The one for traces wins over the general one.
+fn setting(name: &str) -> Option<String> {
+    variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}")).or(variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
+}
+
 impl Telemetry {
     pub fn from_environment(service: &'static str) -> Self {
         let is =
             |name: &str, word: &str| variable(name).is_some_and(|value| value.eq_ignore_ascii_case(word));
-        let has_endpoint = ["OTEL_EXPORTER_OTLP_ENDPOINT", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT"]
-            .map(variable)
-            .iter()
-            .any(Option::is_some);
         if is("OTEL_SDK_DISABLED", "true")
             || is("OTEL_TRACES_EXPORTER", "none")
-            || !(has_endpoint || is("OTEL_TRACES_EXPORTER", "otlp"))
+            || !(setting("ENDPOINT").is_some() || is("OTEL_TRACES_EXPORTER", "otlp"))
         {
             return Self(None);
         }
-        let protocol =
-            variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL").or(variable("OTEL_EXPORTER_OTLP_PROTOCOL"));
-        if let Some(protocol) = protocol.filter(|protocol| protocol != "http/protobuf") {
+        if let Some(protocol) = setting("PROTOCOL").filter(|protocol| protocol != "http/protobuf") {
             crate::terminal::warn(format_args!(
                 "no traces are sent: wf speaks OTLP as http/protobuf (usually port 4318), not {protocol}"
             ));
@@ -125,10 +125,16 @@ struct Exporter {
 
 impl Exporter {
     fn connect(&self) -> Result<opentelemetry_otlp::SpanExporter, String> {
-        let mut exporter = opentelemetry_otlp::SpanExporter::builder()
-            .with_http()
-            .build()
-            .map_err(|error| error.to_string())?;
+        let mut builder = opentelemetry_otlp::SpanExporter::builder().with_http();
+        // Loading the system's certificates takes as long as a short run.
+        if setting("ENDPOINT").is_some_and(|endpoint| endpoint.starts_with("http://")) {
+            let timeout = setting("TIMEOUT").and_then(|milliseconds| milliseconds.parse().ok());
+            let client = reqwest::blocking::Client::builder()
+                .timeout(timeout.map_or(OTEL_EXPORTER_OTLP_TIMEOUT_DEFAULT, Duration::from_millis))
+                .tls_certs_only([]);
+            builder = builder.with_http_client(client.build().map_err(|error| error.to_string())?);
+        }
+        let mut exporter = builder.build().map_err(|error| error.to_string())?;
         let is_named = variable("OTEL_SERVICE_NAME").is_some()
             || variable("OTEL_RESOURCE_ATTRIBUTES").is_some_and(|all| all.contains("service.name="));
         let resource =
@@ -156,10 +162,12 @@ impl SpanExporter for Exporter {
 
 fn convert(span: Span, instrumentation_scope: InstrumentationScope) -> SpanData {
     let error_type = span.error.map(|code| ("error.type", code.into()));
-    let attributes = span.attributes.into_iter().chain(error_type).filter_map(|(key, value)| {
+    let mut attributes = Vec::with_capacity(span.attributes.len() + 1);
+    let converted = span.attributes.into_iter().chain(error_type).filter_map(|(key, value)| {
         let value: opentelemetry::Value = match value {
             Value::Null => return None,
             Value::Bool(flag) => flag.into(),
+            Value::Text(text) => text.into(),
             Value::Number(number) => number.as_i64().map(Into::into).or(number.as_f64().map(Into::into))?,
             Value::List(items) => opentelemetry::Value::Array(Array::String(
                 items.iter().map(|item| item.to_string().into()).collect(),
@@ -168,6 +176,7 @@ fn convert(span: Span, instrumentation_scope: InstrumentationScope) -> SpanData 
         };
         Some(KeyValue::new(key, value))
     });
+    attributes.extend(converted);
     SpanData {
         span_context: SpanContext::new(
             TraceId::from(span.id.trace.as_u128()),
@@ -187,7 +196,7 @@ fn convert(span: Span, instrumentation_scope: InstrumentationScope) -> SpanData 
         name: span.name.into(),
         start_time: span.start.into(),
         end_time: span.end.into(),
-        attributes: attributes.collect(),
+        attributes,
         dropped_attributes_count: 0,
         events: Default::default(),
         links: Default::default(),

@@ -1,6 +1,6 @@
 //! The cluster's delivery protocol with no engine: what its synced writes, its message and its hops cost by themselves.
 //!
-//! `floor server ADDRESS`, `floor scheduler` and `floor worker` run a chain of increments, for one caller at a time.
+//! `floor server ADDRESS`, `floor scheduler` and `floor worker` run the workflows `chainN`, for one caller at a time.
 //! There is no plan, guard, record, lease or recovery. `peer_floor.py` drives them.
 
 use std::{env, process::Stdio, sync::Arc};
@@ -62,12 +62,15 @@ async fn broker() -> Result<(Connection, Channel)> {
 }
 
 async fn server(store: Store, address: &str) -> Result<()> {
-    async fn submit(State(store): State<Arc<Mutex<Store>>>, step: String) -> String {
-        let mut store = store.lock().await;
+    async fn submit(State(store): State<Arc<Mutex<Store>>>, body: String) -> String {
+        let request: serde_json::Value = serde_json::from_str(&body).expect("the harness sends JSON");
+        let tasks = request["workflow"].as_str().unwrap_or_default().trim_start_matches("chain");
+        let (step, mut store) = (format!("{} {tasks}", request["params"]["x"]), store.lock().await);
         store.append("inbox", step.as_bytes()).await.expect("Redis takes the submit");
-        store.next("ends").await.expect("Redis tells of the end")
+        let result = store.next("ends").await.expect("Redis tells of the end");
+        format!(r#"{{"outputs":{{"result":{result}}}}}"#)
     }
-    let routes = Router::new().route("/", post(submit)).with_state(Arc::new(Mutex::new(store)));
+    let routes = Router::new().route("/api/runs", post(submit)).with_state(Arc::new(Mutex::new(store)));
     Ok(axum::serve(tokio::net::TcpListener::bind(address).await?, routes).await?)
 }
 

@@ -168,6 +168,11 @@ pub async fn go_on(
                 engine.check(&plan, &finished, root).await?;
             }
             terminal::say(format_args!("Resuming run {} of {}", run.id, spec.workflow));
+            if lock.is_none() && client.backend.is_embedded() {
+                terminal::say(
+                    "Another wf process holds it, and runs it with that process's environment and slots",
+                );
+            }
             attendance.command = Some(client.send(&run, Command::Resume(Box::new(request)), packer).await?);
         }
     }

@@ -65,8 +65,9 @@ pub async fn server(mut invocation: Invocation, args: ServerArgs) -> Result<Exit
         workflows.push(Served::stage(&client, submission).await?);
     }
     let listener = tokio::net::TcpListener::bind(args.listen).await;
-    let listener =
-        listener.map_err(|error| Error::Usage(format!("cannot listen on {}: {error}", args.listen)))?;
+    let listener = listener.map_err(|error| {
+        Error::Usage(format!("cannot listen on {}: {error}; choose another with --listen", args.listen))
+    })?;
     let names = submissions.iter().map(|submission| submission.plan.name()).collect::<Vec<_>>().join(", ");
     let mut signals = StopSignals::listen()?;
     if given.is_none() {
@@ -75,10 +76,10 @@ pub async fn server(mut invocation: Invocation, args: ServerArgs) -> Result<Exit
     say(format_args!("Serving {names} at http://{}", listener.local_addr().unwrap_or(args.listen)));
 
     let serving = async {
-        tokio::select! {
-            failed = Server::new(client.clone(), workflows).serve(listener, token) => failed.map(|never| match never {}),
-            () = signals.next() => Ok(Exit::Done),
-        }
+        Server::new(client.clone(), workflows)
+            .serve(listener, token, signals.next())
+            .await
+            .map(|()| Exit::Done)
     };
     let Some(lock) = lock else { return serving.await };
     let ended = engine.drive(&client, &any, true, serving).await;

@@ -22,6 +22,7 @@ pub(crate) fn reloaded(run: &RunSpec, staged: &RunSpec, parameters: Packed) -> R
         nonce: run.nonce,
         trace: run.trace,
         is_served: run.is_served,
+        reloaded_at: if staged.project.is_in_place() { staged.created_at } else { Timestamp::default() },
         ..staged.clone()
     }
 }
@@ -55,6 +56,7 @@ impl Client {
             nonce: 0,
             trace: RunTrace::default(),
             is_served: false,
+            reloaded_at: Timestamp::default(),
         })
     }
 

@@ -40,13 +40,10 @@ impl Client {
         }
     }
 
-    /// An embedded run's engine has taken up the other interrupted runs of its partition too. This waits for them.
-    pub async fn wait_for_partition(&self, id: &RunId) -> Result<()> {
+    /// An embedded run's engine has taken up the other interrupted runs of its partition too: those that have yet to end.
+    pub async fn company_of(&self, id: &RunId) -> Result<Vec<RunId>> {
         let live = self.backend.store.table::<()>(&layout::live_runs(&self.backend.partition(id))).await?;
-        for other in live.keys().filter_map(|other| other.parse().ok()) {
-            self.wait(&other, None, RunStatus::has_ended).await?;
-        }
-        Ok(())
+        Ok(live.keys().filter_map(|other| other.parse().ok()).collect())
     }
 
     async fn look(

@@ -37,6 +37,9 @@ pub enum Phase {
 pub struct Delivery {
     pub plan: Hash,
     pub project: Project,
+    /// See [`RunSpec::reloaded_at`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reloaded_at: Timestamp,
     pub node: NodeId,
     pub phase: Phase,
     pub attempt: u32,

@@ -34,6 +34,9 @@ pub struct RunSpec {
     /// `wf server` submitted it. Such runs share one log of their ends and, embedded, one partition.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_served: bool,
+    /// When a reload last read the files of a run that works in place. Code that was loaded before then is not to run it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub reloaded_at: Timestamp,
 }
 
 /// The runs of one `--each`, whether or not they have been started.

@@ -35,7 +35,8 @@ pub struct RunTrace {
 impl RunTrace {
     /// The span of the task at `path`. A resume opens new spans.
     pub fn task(&self, path: &str, resumes: u32) -> SpanRef {
-        SpanRef { trace: self.id, span: Hash::short(format!("{} {resumes} {path}", self.id).as_bytes()) }
+        let name = [&self.id.as_u128().to_be_bytes()[..], &resumes.to_be_bytes(), path.as_bytes()].concat();
+        SpanRef { trace: self.id, span: Hash::short(&name) }
     }
 }
 

@@ -4,7 +4,7 @@ mod access;
 mod refusal;
 mod runs;
 
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use axum::{
     Router,
@@ -15,35 +15,41 @@ use axum::{
     serve::ListenerExt,
 };
 use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
 use wf_backend::HELD_FOR;
-use wf_client::{Client, Endings, Error, Result, Served};
+use wf_client::{Client, Endings, Result, Served};
 use wf_proto::limits;
 
 pub use self::access::Token;
 use self::refusal::Refusal;
+
+/// How long the requests under way have to be answered, once the server is told to stop.
+const STOP_GRACE: Duration = Duration::from_secs(2);
+const ROUTES: &str = "there is POST /api/runs, and GET /api/runs/ID";
 
 pub struct Server {
     client: Client,
     /// By name.
     workflows: BTreeMap<String, Served>,
     endings: Endings,
+    /// Ends every wait.
+    stopping: CancellationToken,
 }
 
 impl Server {
     pub fn new(client: Client, workflows: impl IntoIterator<Item = Served>) -> Self {
         let workflows = workflows.into_iter().map(|served| (served.plan.name().to_owned(), served)).collect();
-        Self { client, workflows, endings: Endings::default() }
+        Self { client, workflows, endings: Endings::default(), stopping: CancellationToken::new() }
     }
 
-    /// Until it is dropped, or the store fails for good.
-    pub async fn serve(self, listener: TcpListener, token: Token) -> Result<Infallible> {
+    /// Until `stop` is done, or the store fails for good.
+    pub async fn serve(self, listener: TcpListener, token: Token, stop: impl Future) -> Result<()> {
         let (cursor, server) = (Endings::start(&self.client).await?, Arc::new(self));
         let routes = Router::new()
             .route("/api/runs", post(runs::submit))
             .route("/api/runs/{id}", get(runs::result))
-            .fallback(async || {
-                Refusal::new(StatusCode::NOT_FOUND, "there is POST /api/runs, and GET /api/runs/ID")
-            })
+            .fallback(async || Refusal::new(StatusCode::NOT_FOUND, ROUTES))
+            .method_not_allowed_fallback(async || Refusal::new(StatusCode::METHOD_NOT_ALLOWED, ROUTES))
             .layer(DefaultBodyLimit::max(limits::REQUEST_BYTES.get()))
             .layer(middleware::from_fn_with_state(token, access::require))
             .with_state(server.clone());
@@ -56,12 +62,18 @@ impl Server {
                 }
             }
         };
+        let stopping = async {
+            stop.await;
+            server.stopping.cancel();
+            tokio::time::sleep(STOP_GRACE).await;
+        };
+        let answering = axum::serve(listener.tap_io(|stream| _ = stream.set_nodelay(true)), routes)
+            .with_graceful_shutdown(server.stopping.clone().cancelled_owned());
         tokio::select! {
-            failed = server.endings.follow(&server.client, cursor) => failed,
+            failed = server.endings.follow(&server.client, cursor) => failed.map(|never| match never {}),
             never = holding => never,
-            _ = axum::serve(listener.tap_io(|stream| _ = stream.set_nodelay(true)), routes) => {
-                Err(Error::Usage("the server's socket has closed".into()))
-            }
+            _ = answering => Ok(()),
+            () = stopping => Ok(()),
         }
     }
 }

@@ -10,6 +10,8 @@ in_both_modes!(
     served_runs_are_steered_by_commands,
     a_run_goes_on_after_its_server_is_killed,
     a_prune_spares_what_a_server_has_yet_to_run,
+    a_reload_runs_the_edited_code_though_the_old_is_warm,
+    a_server_that_stops_answers_those_who_wait,
 );
 
 const FLOW: &str = r#"
@@ -35,7 +37,11 @@ struct Api {
 
 impl Api {
     fn start(sandbox: &Sandbox) -> Self {
-        let process = sandbox.flow(FLOW).spawn(&["server", "flow.yaml", "--listen", "127.0.0.1:0"]);
+        Self::serve(sandbox, FLOW)
+    }
+
+    fn serve(sandbox: &Sandbox, flow: &str) -> Self {
+        let process = sandbox.flow(flow).spawn(&["server", "flow.yaml", "--listen", "127.0.0.1:0"]);
         process.hear("Serving greet at");
         let after = |mark| process.stderr().split_once(mark).unwrap().1.lines().next().unwrap().to_owned();
         Self { address: after("http://"), token: after("Token: "), process }
@@ -141,6 +147,35 @@ fn a_run_goes_on_after_its_server_is_killed(sandbox: Sandbox) {
     assert_eq!(sandbox.noted(), if sandbox.is_cluster() { "second slow" } else { "second second slow" });
 }
 
+fn a_reload_runs_the_edited_code_though_the_old_is_warm(sandbox: Sandbox) {
+    let flow = r#"
+        metadata: {name: greet}
+        parameters: {name: string}
+        tasks: [{id: a, function: "words:greet", inputs: {name: {parameter: name}}}]
+        outputs: {text: $.tasks.a.outputs.result}
+    "#;
+    let api = Api::serve(sandbox.file("words.py", "def greet(name): return f'hello {name}'"), flow);
+    assert_eq!(api.submit("ada", 170), greeted("ada"));
+    for (code, text) in
+        [("def greet(name): return f'hi {name}'", "hi ada"), ("async def greet(name): return name", "ada")]
+    {
+        sandbox.file("words.py", code);
+        assert_eq!(sandbox.wf(&["resume", "ada", "--changed"]).json(), json!({"text": text}));
+    }
+}
+
+fn a_server_that_stops_answers_those_who_wait(sandbox: Sandbox) {
+    let api = Api::start(&sandbox);
+    std::thread::scope(|scope| {
+        let waiting = scope.spawn(|| api.submit("slow", 170));
+        sandbox.wait_for_note("second");
+        api.process.signal(Signal::TERM);
+        let (status, answer) = waiting.join().unwrap();
+        assert_eq!((status, &answer["run_id"]), (202, &json!("slow")));
+    });
+    api.process.wait().exits(0);
+}
+
 fn a_prune_spares_what_a_server_has_yet_to_run(sandbox: Sandbox) {
     let api = Api::start(&sandbox);
     assert_eq!(api.submit("early", 170), greeted("early"));
@@ -184,6 +219,8 @@ fn a_bad_request_is_refused_with_its_cause_and_runs_nothing() {
         ("/api/runs?wait=-1", good, 400, "wait=SECONDS"),
         ("/api/runs?wait=NaN", good, 400, "wait=SECONDS"),
         ("/api/runs", &" ".repeat((1 << 20) + 1), 413, "WF_MAX_REQUEST_MIB"),
+        ("/api/runs", "\u{feff}{\"workflow\": \"greet\", \"params\": null}", 400, "parameter `name`"),
+        ("/api/runs/x", good, 405, "GET /api/runs/ID"),
         ("/runs", good, 404, "POST /api/runs"),
     ];
     for (path, body, status, cause) in cases {

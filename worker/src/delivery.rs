@@ -151,6 +151,7 @@ impl Session {
             ErrorCode::Internal.because(format!("a worker cannot read this task's message: {cause}"))
         };
         let delivery = claimed.delivery.as_ref().map_err(|error| unreadable(error))?;
+        worker.executors.forget_code_before(delivery.reloaded_at);
         let loading = persist(|| async {
             let plan = worker.plans.get(&delivery.plan).await?;
             let scope = worker.backend.values.unpack(&delivery.scope).await?;

@@ -18,11 +18,16 @@ mod session;
 mod shell;
 mod workspace;
 
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::PathBuf,
+    sync::Arc,
+    sync::atomic::{AtomicI64, Ordering},
+    time::SystemTime,
+};
 
 use wf_backend::{Backend, Decoded, Queue};
 use wf_connectors::model::Models;
-use wf_proto::{Mask, Pool, Slots, environment, measure::Meter, trace::Tracer};
+use wf_proto::{Mask, Pool, Slots, Timestamp, environment, measure::Meter, trace::Tracer};
 use wf_workflow::Plan;
 
 use self::{
@@ -52,6 +57,8 @@ pub struct Executors {
     environments: Environments,
     models: Models,
     mask: Arc<Mask>,
+    /// A [`Timestamp`] that no loaded module or environment is older than.
+    loaded_since: AtomicI64,
 }
 
 pub struct Worker {
@@ -80,7 +87,16 @@ impl Executors {
             python,
             environments,
             models,
+            loaded_since: Timestamp::from(SystemTime::now()).0.into(),
         })
+    }
+
+    /// For a run that another process has reloaded, while this one stayed warm.
+    fn forget_code_before(&self, reloaded_at: Timestamp) {
+        if self.loaded_since.fetch_max(reloaded_at.0, Ordering::Relaxed) < reloaded_at.0 {
+            self.environments.forget();
+            self.python.retire_processes();
+        }
     }
 
     /// Lets the Python processes exit in order, so that their files are flushed.

@@ -117,6 +117,7 @@ impl Run {
         let delivery = Delivery {
             plan: self.spec.plan.clone(),
             project: self.spec.project.clone(),
+            reloaded_at: self.spec.reloaded_at,
             node: task.node,
             phase,
             attempt: task.record.attempts.max(1),

@@ -91,6 +91,7 @@ impl World {
             nonce: 0,
             trace: Default::default(),
             is_served: false,
+            reloaded_at: Timestamp(0),
         };
         let mut stored = Stored::new("run".parse::<RunId>().unwrap(), spec, self.state.clone(), pages);
         self.records

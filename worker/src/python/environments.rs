@@ -61,6 +61,11 @@ impl Environments {
         Self { interpreter, cache, guardian, known: Mutex::default() }
     }
 
+    /// The requirements are read again when they are next needed.
+    pub fn forget(&self) {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+
     /// `requirements` is from the project's `root`.
     pub async fn get(
         &self,

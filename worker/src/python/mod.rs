@@ -191,6 +191,12 @@ impl Python {
         Value::from_json(&json?).map_err(unreadable)
     }
 
+    /// The calls that are running finish, and later ones go to new processes.
+    pub fn retire_processes(&self) {
+        let pools = self.pools.lock().unwrap_or_else(PoisonError::into_inner);
+        pools.values().for_each(|(inputs, _)| _ = inputs.send(Input::Retire));
+    }
+
     pub async fn close(&self) {
         self.large.clear();
         let pools = std::mem::take(&mut *self.pools.lock().unwrap_or_else(PoisonError::into_inner));

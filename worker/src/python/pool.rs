@@ -39,6 +39,7 @@ pub enum Input {
     Cancel(u64),
     Frames(u64, Vec<Frame>),
     Exited(u64, Option<ExitStatus>),
+    Retire,
     Close,
 }
 
@@ -110,6 +111,7 @@ impl Pool {
                         frames.into_iter().for_each(|frame| self.on_frame(id, frame))
                     }
                     Input::Exited(id, status) => self.on_exit(id, status),
+                    Input::Retire => self.retire(),
                     Input::Close => {
                         is_closing = true;
                         self.close();
@@ -125,6 +127,20 @@ impl Pool {
 
     fn look_soon(&mut self) {
         self.next_look = self.next_look.min(Instant::now() + PATIENCE);
+    }
+
+    fn retire(&mut self) {
+        for process in self.processes.values_mut().filter(|process| !process.is_retired) {
+            process.active_at = Instant::now();
+            // What it was importing is out of date, and so is any error from that.
+            match process.loading.take() {
+                Some(_) => process.kill(),
+                None if process.calls.is_empty() => process.dismiss(),
+                None => process.is_retired = true,
+            }
+        }
+        self.targets.values_mut().for_each(|target| target.signature = None);
+        self.look_soon();
     }
 
     fn close(&mut self) {
