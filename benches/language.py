@@ -1,23 +1,17 @@
 """Times `wf validate`, each construct and `--each` as whole processes, at a usual size and at ten times that.
 
 cargo build --release
-python3 benches/language.py                           # embedded
-(eval "$(ops/stack)"; python3 benches/language.py)    # one scheduler and two workers
+python3 benches/language.py [--cluster]
 """
 
 import argparse
 import json
-import os
-import statistics
-import subprocess
-import sys
-import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from whole_runs import FUNCTIONS, Tasks, cluster, inc
+from stack import RELEASE, cluster
+from workloads import FUNCTIONS, Tasks, inc, restart_nodes, seconds
 
 Commands = list[list[str]]
 RUN = ["run", "flow.yaml"]
@@ -81,31 +75,23 @@ WORKLOADS: list[tuple[str, int, Callable[[Path, int], Commands]]] = [
 ]
 
 
-def seconds(wf: Path, folder: Path, commands: Commands, repeat: int) -> float:
-    """The median time of the last command."""
-    samples = []
-    for arguments in commands + commands[-1:] * repeat:
-        began = time.perf_counter()
-        run = subprocess.run([wf, *arguments], cwd=folder, capture_output=True, text=True)
-        samples.append(time.perf_counter() - began)
-        if run.returncode:
-            sys.exit(f"wf {' '.join(arguments)} failed: {run.stderr}")
-    return statistics.median(samples[-repeat:])
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--wf", type=Path, default=Path(__file__).parent.parent / "target/release/wf")
-    parser.add_argument("--repeat", type=int, default=3)
+    parser.add_argument("--wf", type=Path, default=RELEASE)
+    parser.add_argument("--cluster", action="store_true", help="one scheduler and two workers")
     args = parser.parse_args()
-    wf = args.wf.resolve()
-    os.environ.setdefault("WF_PYTHON", sys.executable)
-    with tempfile.TemporaryDirectory() as name, cluster(wf, folder := Path(name)):
-        (folder / "bench.py").write_text(FUNCTIONS)
-        (folder / "one.yaml").write_text(json.dumps(ONE_TASK))
+    with cluster(args.wf, args.cluster) as made:
+        restart_nodes(made)
+        (made.project / "bench.py").write_text(FUNCTIONS)
+        (made.project / "one.yaml").write_text(json.dumps(ONE_TASK))
         for title, usual, prepare in WORKLOADS:
-            times = [(size, seconds(wf, folder, prepare(folder, size), args.repeat)) for size in (usual, 10 * usual)]
-            print(f"{title:28}", *(f"{size:8} {whole:7.3f} s" for size, whole in times), flush=True)
+            print(f"{title:28}", end="")
+            for size in (usual, 10 * usual):
+                commands = prepare(made.project, size)
+                for command in commands:
+                    seconds(made, *command, repeat=1)
+                print(f" {size:8} {seconds(made, *commands[-1], repeat=3):7.3f} s", end="")
+            print(flush=True)
 
 
 if __name__ == "__main__":

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from stack import RELEASE, Cluster, Process, cluster, wait_until
-from whole_runs import FUNCTIONS, Tasks, chain, fanout
+from workloads import FUNCTIONS, Tasks, chain, fanout
 
 
 def write(made: Cluster, name: str, tasks: Tasks) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""Times what the six workloads leave out, as whole `wf` processes, and checks every result.
+"""Times what the six workloads leave out, as whole `wf` processes.
 
     cargo build --release
     python3 benches/shapes.py [--cluster] [flat] [shapes] [tracing] [idle]
@@ -19,12 +19,14 @@ import time
 from pathlib import Path
 from typing import Any
 
-from stack import RELEASE, Cluster, cluster, wait_until
-from whole_runs import FUNCTIONS, Tasks, chain, fanout, inc
+from stack import RELEASE, Cluster, cluster
+from workloads import FUNCTIONS, Tasks, chain, fanout, inc, restart_nodes, seconds
 
 MORE_FUNCTIONS = """
 def text(size, seed=0): return (f"{seed:08}" * (size // 8))
 def length(value): return len(value)
+def count(values): return len([value for value in values if value is not None])
+def table(rows): return [{"id": at, "text": text(2048, at)} for at in range(rows)]
 def lengths(values): return sum(map(len, values))
 def totals(values): return sum(map(sum, values))
 def add_all(**values): return sum(values.values())
@@ -45,23 +47,14 @@ def each(count: int, task: dict[str, Any]) -> dict[str, Any]:
     return {"id": "each", "iterator": {"over": f"[1..{count}]"}, "task": {k: v for k, v in task.items() if k != "id"}}
 
 
-def seconds(made: Cluster, *command: str, repeat: int = 5, expected: object = None) -> float:
-    samples = []
-    for _ in range(repeat):
-        began = time.perf_counter()
-        done = made.call(*command)
-        samples.append(time.perf_counter() - began)
-        if done.returncode or (expected is not None and json.loads(done.stdout) != {"result": expected}):
-            sys.exit(f"wf {' '.join(command)} is wrong: {done.stdout[:200]}{done.stderr}")
-    return statistics.median(samples)
-
-
 def run(made: Cluster, tasks: Tasks, expected: object, *flags: str, repeat: int = 3) -> float:
     """With the parameter `x` at 1."""
     outputs = {} if expected is None else {"result": f"$.tasks.{tasks[-1]['id']}.outputs.result"}
-    flow = {"parameters": {"x": {"default": 1}}, "tasks": tasks, "outputs": outputs}
+    flow = {"parameters": {"x": {"type": "integer", "default": 1}}, "tasks": tasks, "outputs": outputs}
     (made.project / "flow.yaml").write_text(json.dumps(flow))
-    return seconds(made, "run", "flow.yaml", *flags, repeat=repeat, expected=expected)
+    return seconds(
+        made, "run", "flow.yaml", *flags, repeat=repeat, expected=None if expected is None else [{"result": expected}]
+    )
 
 
 def flat(made: Cluster, args: argparse.Namespace) -> None:
@@ -79,7 +72,11 @@ def flat(made: Cluster, args: argparse.Namespace) -> None:
 
     per_task("new store", (200, 20_000), (ITEMS, args.items))
     (made.folder / "rows.csv").write_text("x\n" + "".join(f"{x}\n" for x in range(args.runs)))
-    print(f"--each of {args.runs} rows: {run(made, chain(1), None, '--each', '../rows.csv', repeat=1):.1f} s")
+    run(made, chain(1), 2, repeat=1)
+    began, lines = time.perf_counter(), made.call("run", "flow.yaml", "--each", "../rows.csv").stdout.splitlines()
+    print(f"--each of {args.runs} rows: {time.perf_counter() - began:.1f} s")
+    if [json.loads(line)["outputs"] for line in lines] != [{"result": x + 1} for x in range(args.runs)]:
+        sys.exit("--each is wrong")
     per_task(f"after {args.runs} runs", (200,), (ITEMS,))
 
 
@@ -94,11 +91,11 @@ def shapes(made: Cluster, _: argparse.Namespace) -> None:
         "properties": {"id": {"type": "integer"}, "tags": {"items": {"type": "string"}}},
     }
     templated = call("", "length", value="{% for i in range(3) %}{{ (item % 10) | string | upper }}-{% endfor %}")
-    big = {"task": "big"}
+    big, rows = {"task": "big"}, call("big", "table", rows=ITEMS)
     cases: dict[str, tuple[Tasks, int]] = {
         "plain": ([each(ITEMS, inc(item)), last("total")], gauss + ITEMS),
         "a template": ([each(ITEMS, templated), last("total")], 6 * ITEMS),
-        "a `when`": ([each(ITEMS, {**inc(item), "when": "item % 7 < 9"}), last("total")], gauss + ITEMS),
+        "a `when` that skips half": ([each(ITEMS, {**inc(item), "when": "item % 2 = 0"}), last("count")], ITEMS // 2),
         "a schema": (
             [
                 each(ITEMS, {**call("", "record", x=item), "outputs": [{"name": "r", "source": "$", "type": schema}]}),
@@ -108,10 +105,19 @@ def shapes(made: Cluster, _: argparse.Namespace) -> None:
         ),
         "10 KiB values": ([each(ITEMS, call("", "text", size=10240, seed=item)), last("lengths")], 10240 * ITEMS),
         "nested, 50 by 100": ([each(50, each(100, inc(item))), last("totals")], 50 * 5150),
-        "all read one 10 MiB value": (
+        "all read one 10 MiB text": (
             [call("big", "text", size=10 << 20), each(ITEMS, call("", "length", value=big)), last("total")],
             ITEMS * (10 << 20),
         ),
+        "each a row of a 10 MiB list": (
+            [
+                rows,
+                each(ITEMS, call("", "length", value="{{ tasks.big.outputs.result[item - 1].text }}")),
+                last("total"),
+            ],
+            ITEMS * 2048,
+        ),
+        "all get that whole list": ([rows, each(ITEMS, call("", "length", value=big)), last("total")], ITEMS * ITEMS),
         "a fan-in of 10,000": (
             [
                 *(call(f"t{at}", "inc", x=at) for at in range(10_000)),
@@ -141,53 +147,51 @@ def dags(made: Cluster, args: argparse.Namespace) -> None:
 
 class Collector(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    attempts = 0
 
     def do_POST(self) -> None:
-        self.rfile.read(int(self.headers["Content-Length"]))
+        Collector.attempts += self.rfile.read(int(self.headers["Content-Length"])).count(b"attempt 1")
         self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 0\r\n\r\n")
 
 
-def tracing(made: Cluster, args: argparse.Namespace) -> None:
+def tracing(made: Cluster, _: argparse.Namespace) -> None:
     collector = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Collector)
     threading.Thread(target=collector.serve_forever, daemon=True).start()
     made.env["OTEL_EXPORTER_OTLP_ENDPOINT"] = f"http://127.0.0.1:{collector.server_port}"
     times: dict[str, list[float]] = {"true": [], "false": []}
-    for is_disabled in 5 * list(times):
+    rounds, repeat = 15, 3
+    for is_disabled in rounds * list(times):
         made.env["OTEL_SDK_DISABLED"] = is_disabled
-        restart_nodes(made, args)
-        times[is_disabled].append(run(made, fanout(ITEMS), 3 * ITEMS + sum(range(ITEMS))))
+        restart_nodes(made)
+        run(made, chain(1), 2, repeat=1)
+        times[is_disabled].append(run(made, fanout(ITEMS), 3 * ITEMS + sum(range(ITEMS)), repeat=repeat))
+    restart_nodes(made)
+    if Collector.attempts < rounds * repeat * ITEMS:
+        sys.exit(f"only {Collector.attempts} attempts were traced")
     plain, traced = map(statistics.median, times.values())
     print(f"fanout: {plain:.3f} s, and traced {traced:.3f} s: {100 * (traced / plain - 1):.0f}% more")
 
 
 def idle(made: Cluster, _: argparse.Namespace) -> None:
+    """The server, and any scheduler and workers. Their guardians and Python processes sleep in a read."""
+
     def ticks() -> int:
         stats = (Path(f"/proc/{node.pid}/stat").read_text().rpartition(")")[2].split() for node in made.processes)
         return sum(int(fields[11]) + int(fields[12]) for fields in stats)
 
     run(made, chain(3), 4)
+    made.start("server", "flow.yaml", "--listen", "127.0.0.1:0")
+    time.sleep(1)
     before = ticks()
     time.sleep(20)
     share = (ticks() - before) / os.sysconf("SC_CLK_TCK") / 20
     print(f"idle: {share:.2%} of a core in {len(made.processes)} processes")
 
 
-def restart_nodes(made: Cluster, args: argparse.Namespace, slots: int = 64) -> None:
-    while made.processes:
-        made.processes[-1].terminate()
-        made.processes.pop().wait()
-    if args.cluster:
-        for _ in range(2):
-            made.start("worker", "--slots", f"function={slots}")
-        wait_until(lambda: len(made.members("worker")) == 2)
-        made.start("scheduler")
-    run(made, chain(1), 2, repeat=1)
-
-
 def main() -> None:
     parts = {"flat": flat, "shapes": shapes, "dags": dags, "tracing": tracing, "idle": idle}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=["flat", "shapes", "tracing"])
+    parser.add_argument("parts", nargs="*", default=["flat", "shapes", "tracing", "idle"])
     parser.add_argument("--wf", type=Path, default=RELEASE)
     parser.add_argument("--cluster", action="store_true", help="one scheduler and two workers")
     parser.add_argument("--items", type=int, default=1_000_000)
@@ -197,7 +201,8 @@ def main() -> None:
     for name in args.parts:
         with cluster(args.wf, args.cluster) as made:
             (made.project / "bench.py").write_text(FUNCTIONS + MORE_FUNCTIONS)
-            restart_nodes(made, args, 2000 if name == "dags" else 64)
+            restart_nodes(made, 2000 if name == "dags" else 64)
+            run(made, chain(1), 2, repeat=1)
             parts[name](made, args)
 
 

@@ -37,6 +37,7 @@ def workflows(chains: set[int]) -> dict[str, list[Task]]:
             f"chain{n}": [first, *(call(f"t{at}", "inc", x={"task": f"t{at - 1}"}) for at in range(1, n))]
             for n in chains
         },
+        "nothing": [{"id": "t0", "shell": "false", "when": "false"}],
         "inc": fanout({"function": "wf_tasks:inc", "inputs": {"x": item}}),
         "post": fanout({"function": "wf_tasks:post", "inputs": {"x": item}}),
         "shell": fanout(
@@ -59,7 +60,7 @@ class Engine(Peer):
         workers = int(box.setting("workers", 1)) if mode == "cluster" else 1
         slots = {"waiting": f"function={2000 // workers}", "shell": "shell=16"}.get(box.workload, "function=256")
         self.slots = ["--slots", box.setting("slots", slots)]
-        self.version = f"{subprocess.check_output([self.wf, '--version'], text=True).strip()}, {mode}, {self.via}"
+        self.version = subprocess.check_output([self.wf, "--version"], text=True).strip()
         files = self.write_project()
         for name in [name for name in os.environ if name.startswith("WF_")]:
             del os.environ[name]
@@ -79,15 +80,16 @@ class Engine(Peer):
         shutil.copy(HERE / "wf_tasks.py", self.project)
         parameters = {"x": "integer", "n": {"type": "integer", "default": 0}}
         for name, tasks in workflows(self.box.sizes | {1} if self.box.workload == "chain" else {1}).items():
-            outputs = {"result": f"$.tasks.{tasks[-1]['id']}.outputs.result"}
+            outputs = {"result": "0" if name == "nothing" else f"$.tasks.{tasks[-1]['id']}.outputs.result"}
             flow = {"parameters": parameters, "tasks": tasks, "outputs": outputs}
             if name != "post" or self.box.workload == "waiting":
                 (self.project / f"{name}.yaml").write_text(json.dumps(flow))
         return list(self.project.glob("*.yaml"))
 
     def start_cluster(self, workers: int) -> None:
-        self.durability = "fsync before ack: redis appendfsync always"
+        self.durability = "fsync before ack: redis appendfsync always; transient messages on classic queues"
         start_services_of_wf(self.box)
+        self.version += ", with the RabbitMQ and Redis that Celery has"
         self.box.spawn("scheduler", self.wf, "scheduler")
         for _ in range(workers):
             self.box.spawn("worker", self.wf, "worker", *self.slots)
@@ -107,7 +109,7 @@ class Engine(Peer):
         self.box.callback(lambda: self.box.wait(self.http.close()))
         # As for Restate, the connections that `runs` needs are open before the clock starts.
         if self.box.workload == "runs":
-            await asyncio.gather(*(self.post("chain1", x=0) for _ in range(500)))
+            await asyncio.gather(*(self.post("nothing", x=0) for _ in range(500)))
 
     async def post(self, workflow: str, **params: int) -> int:
         url = f"http://{HOST}:{self.port}/api/runs?wait=600"

@@ -1,4 +1,4 @@
-"""RabbitMQ and Redis inside a sandbox, the same for Celery and for wf."""
+"""RabbitMQ and Redis inside a sandbox. wf's Redis also gets the settings that wf ships."""
 
 import os
 from pathlib import Path
