@@ -32,6 +32,7 @@ def totals(values): return sum(map(sum, values))
 def add_all(**values): return sum(values.values())
 def record(x): return {"id": x, "tags": ["a", "b"], "score": 0.5}
 def ids(values): return sum(value["id"] for value in values)
+def fussy(x): return 1 // (x % 50)
 async def nap(seconds):
     import asyncio
     await asyncio.sleep(seconds)
@@ -71,6 +72,8 @@ def flat(made: Cluster, args: argparse.Namespace) -> None:
         print(f"{when}: status {1e3 * status:.0f} ms, list {1e3 * listing:.0f} ms, one shell task {1e3 * shell:.1f} ms")
 
     per_task("new store", (200, 20_000), (ITEMS, args.items))
+    run(made, [each(args.items, {**call("", "fussy", x="{{ item }}"), "on_error": "continue"})], None, repeat=1)
+    print(f"status of such a map with 2% failed: {1e3 * seconds(made, 'status', 'last'):.0f} ms")
     (made.folder / "rows.csv").write_text("x\n" + "".join(f"{x}\n" for x in range(args.runs)))
     run(made, chain(1), 2, repeat=1)
     began, lines = time.perf_counter(), made.call("run", "flow.yaml", "--each", "../rows.csv").stdout.splitlines()

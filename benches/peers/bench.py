@@ -79,9 +79,9 @@ def measure(peer: Peer, workload: str, n: int) -> dict[str, float]:
 def engine_processes(box: Sandbox) -> Iterator[tuple[str, psutil.Process]]:
     """Everything but the mock. The driver counts: it is the client, or the embedded engine."""
     yield "driver", psutil.Process()
-    for role, child in box.processes:
-        for member in family(child.pid) if role != "mock" else []:
-            yield role if member.pid == child.pid else f"{role}'s children", member
+    for role, pid in box.processes:
+        for member in family(pid) if role != "mock" else []:
+            yield role if member.pid == pid else f"{role}'s children", member
 
 
 def peak_rss_mib(box: Sandbox) -> dict[str, int]:

@@ -85,7 +85,7 @@ class Sandbox(contextlib.ExitStack):
         self.overrides = overrides
         self.settings: dict[str, str] = {}
         self.dir = Path(self.enter_context(tempfile.TemporaryDirectory(prefix="peers-")))
-        self.processes: list[tuple[str, subprocess.Popen[bytes]]] = []
+        self.processes: list[tuple[str, int]] = []
         self.loop = uvloop.new_event_loop()
         asyncio.set_event_loop(self.loop)
 
@@ -120,7 +120,7 @@ class Sandbox(contextlib.ExitStack):
                 stderr=log,
                 start_new_session=True,
             )
-        self.processes.append((role, child))
+        self.processes.append((role, child.pid))
         self.callback(self._stop, child, stop)
         deadline = time.monotonic() + 60
         while port is not None:

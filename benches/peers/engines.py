@@ -6,8 +6,8 @@ WF = {
     for mode in ("embedded", "cluster")
     for via in ("http", "cli")
 }
-PROTOCOL, XARGS = "Floor: the cluster's protocol", "Floor: xargs -P2"
-FLOORS = {PROTOCOL: ["floor"], XARGS: ["xargs"]}
+PROTOCOL, ASYNCIO, XARGS = "Floor: the cluster's protocol", "Floor: asyncio alone", "Floor: xargs -P2"
+FLOORS = {PROTOCOL: ["floor"], ASYNCIO: ["asyncio"], XARGS: ["xargs"]}
 # These run tasks in the process that drives the workflow.
 EMBEDDED = {
     "Restate steps": ["restate"],
@@ -23,7 +23,7 @@ CLUSTER = {
 }
 ENGINES = {**WF, **FLOORS, **EMBEDDED, **CLUSTER}
 # Of those that do not run them all.
-WORKLOADS_OF = {PROTOCOL: ["chain", "latency"], XARGS: ["shell"]}
+WORKLOADS_OF = {PROTOCOL: ["chain", "latency"], ASYNCIO: ["waiting"], XARGS: ["shell"]}
 
 
 def rivals(name: str, workload: str) -> list[str]:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from engines import ENGINES, PROTOCOL, WF, XARGS, rivals
+from engines import ENGINES, FLOORS, PROTOCOL, WF, rivals
 
 Result = dict[str, Any]
 # A title, its workload, the figure of a result that counts, and the targets for embedded and cluster.
@@ -49,7 +49,8 @@ def cell(column: dict[str, float], name: str, workload: str, targets: tuple[int 
     # Rounded down, so that a miss never reads as a hit.
     notes = [f"{math.floor(10 * best / own) / 10}x"]
     if "HTTP" in name:
-        floor = column.get(PROTOCOL if "cluster" in name else XARGS)
+        floors = (floor for floor in FLOORS if floor in column and (floor != PROTOCOL or "cluster" in name))
+        floor = next((column[floor] for floor in floors), None)
         is_met = best / own >= target if target else floor is not None and own / floor <= MOST_OVER_XARGS
         notes = [f"**{notes[0]}**", *([f"{own / floor:.2f} of the floor"] if floor else [])]
         notes += [] if is_met else ["**missed**"]

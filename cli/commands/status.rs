@@ -3,7 +3,7 @@
 use std::collections::{HashMap, HashSet};
 
 use wf_client::{Client, Result, RunView, Settings, TaskView};
-use wf_proto::{Object, RunStatus, TaskStatus, Timestamp, Value, format_duration};
+use wf_proto::{Object, RunStatus, Tally, TaskStatus, Timestamp, Value, format_duration};
 use wf_workflow::plan::{ROOT, parent_path};
 
 use super::{Invocation, each};
@@ -15,7 +15,7 @@ use crate::{
 };
 
 /// Of each map, this many items are listed: those that run or have failed.
-const MOST_ITEMS: usize = 10;
+const MOST_ITEMS: usize = Tally::MOST_NAMED;
 
 pub async fn status(invocation: &Invocation, name: &str, format: Format) -> Result<Exit> {
     let (settings, client) = invocation.open_for(name).await?;
@@ -80,13 +80,6 @@ async fn describe(client: &Client, settings: &Settings, view: &RunView) -> Resul
 }
 
 fn task_rows(view: &RunView, now: Timestamp) -> Vec<Vec<String>> {
-    // For each map, its items that have completed and those that have failed.
-    let mut items: HashMap<&str, (usize, usize)> = HashMap::new();
-    for task in view.tasks.iter().filter(|task| task.path.ends_with(']')) {
-        let (completed, failed) = items.entry(parent_path(&task.path).unwrap_or_default()).or_default();
-        *completed += usize::from(task.record.status == TaskStatus::Completed);
-        *failed += usize::from(task.record.status == TaskStatus::Failed);
-    }
     let maps: HashSet<&str> = view
         .tasks
         .iter()
@@ -107,16 +100,17 @@ fn task_rows(view: &RunView, now: Timestamp) -> Vec<Vec<String>> {
             }
             *listed += 1;
         }
-        let of_items =
-            record.opened.as_ref().filter(|_| view.plan.nodes[*node].map().is_some()).map(|opened| {
-                let (completed, failed) = items.get(path.as_str()).copied().unwrap_or_default();
-                let completed = view.items_done.get(path).copied().unwrap_or(completed);
-                format!(
-                    "{completed}/{} items done{}",
-                    opened.items,
-                    if failed > 0 { format!(", {failed} failed") } else { String::new() }
-                )
-            });
+        let of_items = record.opened.as_ref().filter(|_| view.plan.nodes[*node].map().is_some()).map(
+            |opened| match view.tallies.get(path) {
+                Some(Tally { completed, failed: 0, .. }) => {
+                    format!("{completed}/{} items done", opened.items)
+                }
+                Some(Tally { completed, failed, .. }) => {
+                    format!("{completed}/{} items done, {failed} failed", opened.items)
+                }
+                None => terminal::count(opened.items, "item"),
+            },
+        );
         let error = record
             .error
             .as_ref()

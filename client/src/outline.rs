@@ -1,8 +1,8 @@
-//! A view of a large run that does not read the items of its maps, where they have nothing to tell.
+//! A view of a large run that does not read all the items of its maps.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeSet;
 
-use wf_proto::{NodeId, TaskRecord, TaskStatus, Token};
+use wf_proto::{NodeId, Progress, Tally, TaskRecord, Token};
 use wf_workflow::{
     Plan,
     plan::{ROOT, child_path, parent_path},
@@ -22,56 +22,56 @@ fn declared(plan: &Plan, path: &str, node: NodeId, found: &mut Vec<(String, Node
     }
 }
 
+/// Of a map. `None` if the store does not have it at hand.
+fn tally(path: &str, record: &TaskRecord, progress: &Progress) -> Option<Tally> {
+    match record.status {
+        _ if record.opened.is_none() => Some(Tally::default()),
+        status if status.has_ended() => record.tally.as_deref().cloned(),
+        _ => progress.maps.iter().find(|map| map.task == path).map(|map| map.tally.clone()),
+    }
+}
+
 impl Client {
-    /// Like [`Client::view`], but it may hold only those items that are under way, and count the rest.
+    /// Like [`Client::view`], but it may hold only the items under way and a few that failed, and count the rest.
     pub async fn outline(&self, run: Run) -> Result<RunView> {
         let (plan, progress) = (self.plans.get(&run.spec.plan).await?, &run.state.progress);
         let mut tasks = Vec::new();
         declared(&plan, "", ROOT, &mut tasks);
-        if progress.completed < SMALLEST + tasks.len()
-            || progress.failed > 0
-            || tasks.iter().any(|(_, node)| plan.nodes[*node].machine().is_some())
-        {
+        if progress.completed + progress.failed + progress.not_run < SMALLEST + tasks.len() {
             return self.view(run).await;
         }
-        let delivered = self
-            .backend
-            .deliveries(&run.id)
-            .await?
-            .into_keys()
-            .map(|token| Token::from(token.as_str()).path().to_owned());
-        let under_way: Vec<String> =
-            delivered.chain(progress.delayed.iter().map(|(path, _)| path.clone())).collect();
-        let lineages = under_way
+        let mut records =
+            self.backend.some_tasks(&run.id, tasks.iter().map(|(path, _)| path.clone()).collect()).await?;
+        let mut shown = Vec::new();
+        for (path, node) in &tasks {
+            let (Some(record), node) = (records.get(path), &plan.nodes[*node]) else { continue };
+            let tally =
+                if node.map().is_some() { tally(path, record, progress) } else { Some(Tally::default()) };
+            match tally {
+                // All that is inside these is listed.
+                Some(tally) if !record.fell_back && node.machine().is_none() => {
+                    shown.extend(tally.some_failed)
+                }
+                _ => return self.view(run).await,
+            }
+        }
+        let delivered = self.backend.deliveries(&run.id).await?.into_keys();
+        shown.extend(delivered.map(|token| Token::from(token.as_str()).path().to_owned()));
+        shown.extend(progress.delayed.iter().map(|(path, _)| path.clone()));
+        let lineages = shown
             .iter()
             .flat_map(|path| std::iter::successors(Some(path.as_str()), |inner| parent_path(inner)));
-        let paths: BTreeSet<&str> = lineages.chain(tasks.iter().map(|(path, _)| path.as_str())).collect();
-        let records: BTreeMap<String, TaskRecord> =
-            self.backend.some_tasks(&run.id, paths.into_iter().map(str::to_owned).collect()).await?;
+        let unread: BTreeSet<&str> = lineages.filter(|path| !records.contains_key(*path)).collect();
+        records
+            .extend(self.backend.some_tasks(&run.id, unread.into_iter().map(str::to_owned).collect()).await?);
 
-        let maps = tasks.iter().filter(|(_, node)| plan.nodes[*node].map().is_some());
-        let count = |(path, node): &(String, NodeId)| {
-            let Some((record, opened)) =
-                records.get(path).and_then(|record| Some((record, record.opened.as_ref()?)))
-            else {
-                return Some((path.clone(), 0));
-            };
-            // An item that was skipped has ended too.
-            let may_skip =
-                plan.nodes[*node].inner_task(None).is_some_and(|body| plan.nodes[body].when.is_some());
-            let ended = match record.status {
-                TaskStatus::Completed => Some(opened.items),
-                _ => progress.maps.iter().find(|map| map.task == *path).map(|map| map.ended),
-            };
-            ended.filter(|_| !may_skip || progress.not_run == 0).map(|ended| (path.clone(), ended))
-        };
-        match maps
-            .map(count)
-            .collect::<Option<HashMap<_, _>>>()
-            .filter(|_| records.values().all(|record| !record.fell_back))
-        {
-            Some(items_done) => Ok(RunView { items_done, ..self.view_of(run, records).await? }),
-            None => self.view(run).await,
-        }
+        let view = self.view_of(run, records).await?;
+        let maps = view.tasks.iter().filter(|task| plan.nodes[task.node].map().is_some());
+        let tallies = maps
+            .filter_map(|map| {
+                Some((map.path.clone(), tally(&map.path, &map.record, &view.run.state.progress)?))
+            })
+            .collect();
+        Ok(RunView { tallies, ..view })
     }
 }

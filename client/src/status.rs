@@ -6,7 +6,9 @@ use std::{
 };
 
 use wf_backend::{Claim, members::Roster};
-use wf_proto::{Mask, NodeId, Packed, RunId, RunStatus, TaskError, TaskRecord, TaskStatus, Usage, Value};
+use wf_proto::{
+    Mask, NodeId, Packed, RunId, RunStatus, Tally, TaskError, TaskRecord, TaskStatus, Usage, Value,
+};
 use wf_workflow::{
     Plan,
     plan::{Body, Called, ROOT, child_path, fallback_path, item_indexes, item_path, parent_path},
@@ -21,8 +23,8 @@ pub struct RunView {
     pub mask: Mask,
     /// In the order of the file, each followed by those inside it. Items that have not begun are left out.
     pub tasks: Vec<TaskView>,
-    /// In an outline: for each map, how many of its items have completed.
-    pub items_done: HashMap<String, usize>,
+    /// By the paths of maps. An outline may lack those of maps inside others.
+    pub tallies: HashMap<String, Tally>,
 }
 
 pub struct TaskView {
@@ -166,7 +168,14 @@ impl Client {
         };
         walk.inside("", ROOT);
         let tasks = walk.tasks;
-        Ok(RunView { run, plan, mask, tasks, items_done: HashMap::new() })
+        let maps = tasks.iter().filter(|task| plan.nodes[task.node].map().is_some());
+        let mut tallies: HashMap<_, _> = maps.map(|map| (map.path.clone(), Tally::default())).collect();
+        for TaskView { path, record, .. } in tasks.iter().filter(|task| task.path.ends_with(']')) {
+            if let Some(tally) = parent_path(path).and_then(|map| tallies.get_mut(map)) {
+                tally.add(path, record.status);
+            }
+        }
+        Ok(RunView { run, plan, mask, tasks, tallies })
     }
 
     /// One task, with its sensitive values masked, but for those in its outputs.

@@ -30,7 +30,7 @@ pub use model::{Model, Provider};
 pub use packed::{Blob, Packed, Packer};
 pub use record::{
     Batch, CHUNK_BYTES, Fingerprint, MapProgress, Opened, PAGE_ITEMS, Progress, Project, RunSpec, RunState,
-    SealedPage, Snapshot, SnapshotEntry, TaskRecord, Usage,
+    SealedPage, Snapshot, SnapshotEntry, Tally, TaskRecord, Usage,
 };
 pub use status::{RunStatus, TaskStatus};
 pub use time::{Timestamp, format_duration};

@@ -141,6 +141,31 @@ pub struct MapProgress {
     pub task: String,
     pub ended: usize,
     pub total: usize,
+    pub tally: Tally,
+}
+
+/// How a map's items have ended, so that showing it need not read them all.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Tally {
+    pub completed: usize,
+    #[serde(skip_serializing_if = "is_default")]
+    pub failed: usize,
+    /// The paths of a few of those.
+    #[serde(skip_serializing_if = "is_default")]
+    pub some_failed: Vec<String>,
+}
+
+impl Tally {
+    pub const MOST_NAMED: usize = 10;
+
+    pub fn add(&mut self, path: &str, status: TaskStatus) {
+        self.completed += usize::from(status == TaskStatus::Completed);
+        if status == TaskStatus::Failed {
+            self.failed += 1;
+            self.some_failed.extend((self.failed <= Self::MOST_NAMED).then(|| path.to_owned()));
+        }
+    }
 }
 
 /// A task that has not started has no record.
@@ -203,6 +228,9 @@ pub struct TaskRecord {
     pub item: Option<Packed>,
     #[serde(skip_serializing_if = "is_default")]
     pub opened: Option<Box<Opened>>,
+    /// For a map, as its last attempt left it.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tally: Option<Box<Tally>>,
     #[serde(skip_serializing_if = "is_default")]
     pub checkpoint: Option<Packed>,
     #[serde(skip_serializing_if = "is_default")]

@@ -4,6 +4,7 @@ use crate::support::{Sandbox, assert_subset, json, wait_until};
 
 in_both_modes!(
     the_status_of_a_large_map_counts_its_items_and_names_those_that_run,
+    the_status_of_a_large_map_names_failed_items_until_a_resume_mends_them,
     values_keep_the_order_of_items_within_the_concurrency_limit,
     maps_nest_and_see_what_is_around_them,
     a_map_of_many_pages_resumes_only_its_failed_items,
@@ -216,4 +217,17 @@ fn the_status_of_a_large_map_counts_its_items_and_names_those_that_run(sandbox: 
     sandbox.open_gate("go");
     client.wait().exits(0);
     sandbox.wf(&["status"]).prints("2200/2200 items done").lacks("each[");
+}
+
+fn the_status_of_a_large_map_names_failed_items_until_a_resume_mends_them(sandbox: Sandbox) {
+    sandbox.file("steps.py", "import os\ndef step(n):\n    assert n % 500 != 7 or os.path.exists(os.environ['SCRATCH'] + '/mended'), f'no {n}'\n");
+    let task = r#"{function: "steps:step", when: "item != 3", inputs: {n: "{{ item }}"}}"#;
+    sandbox
+        .flow(&format!(r#"tasks: [{{id: each, iterator: {{over: "[0..2199]"}}, task: {task}}}]"#))
+        .run()
+        .exits(1);
+    sandbox.wf(&["status"]).prints("2194/2200 items done, 5 failed").prints("each[7] ").prints("no 2007");
+    sandbox.open_gate("mended");
+    sandbox.wf(&["resume"]).exits(0);
+    sandbox.wf(&["status"]).prints("2199/2200 items done").lacks("failed").lacks("each[");
 }

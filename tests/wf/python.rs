@@ -1,5 +1,7 @@
 //! Python functions.
 
+use std::collections::HashSet;
+
 use rustix::process::Signal;
 
 use crate::support::{Sandbox, assert_subset, json};
@@ -11,6 +13,7 @@ in_both_modes!(
     a_function_that_cannot_be_called_is_reported_before_anything_runs,
     processes_stay_warm,
     blocking_and_async_calls_run_side_by_side,
+    a_process_takes_more_async_calls_once_a_slow_first_one_lets_go,
     a_crash_or_hang_fails_no_other_call,
     an_async_crash_or_hang_fails_no_other_call,
     the_children_of_an_async_call_end_with_it_while_others_go_on,
@@ -191,6 +194,31 @@ fn blocking_and_async_calls_run_side_by_side(sandbox: Sandbox) {
         sandbox.flow(&map_over("[1..40]", "gather", "")).run().json()["all"],
         json!((1..=40).collect::<Vec<_>>())
     );
+}
+
+/// As when a function imports its client on first use.
+fn a_process_takes_more_async_calls_once_a_slow_first_one_lets_go(sandbox: Sandbox) {
+    library(
+        &sandbox,
+        r#"
+        import functools
+
+        @functools.cache
+        def client():
+            while time.process_time() < 0.2:
+                pass
+
+        async def gather(n):
+            client()
+            note("async")
+            while len(noted()) < 40:
+                await asyncio.sleep(0.01)
+            return os.getpid()
+    "#,
+    );
+    let output = sandbox.flow(&map_over("[1..40]", "gather", "")).run().json();
+    let processes: HashSet<_> = output["all"].as_array().unwrap().iter().map(|pid| pid.as_u64()).collect();
+    assert!(processes.len() < 40, "each call had a process of its own");
 }
 
 /// The calls are quick, so they are sent ahead in batches, behind the ones that go wrong.

@@ -85,9 +85,9 @@ impl Run {
         let task = &mut self.tasks[key];
         (task.job, task.wants_slot, task.page) = (None, false, None);
         let inner = std::mem::take(&mut task.inner);
+        task.record.tally = self.maps.remove(&key).then(|| inner.tally().into());
         inner.children().into_iter().for_each(|child| self.release(child));
         self.state.progress.remaining -= inner.items().1;
-        self.maps.remove(&key);
     }
 
     pub(super) fn retains_inside(&self, key: TaskKey) -> bool {

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use wf_proto::{PAGE_ITEMS, Packed, Packer, SealedPage, TaskRecord, TaskStatus};
+use wf_proto::{PAGE_ITEMS, Packed, Packer, SealedPage, Tally, TaskRecord, TaskStatus};
 use wf_workflow::plan::{Node, item_indexes, item_path};
 
 use super::{
@@ -39,7 +39,7 @@ pub struct MapRun {
     restored: Vec<bool>,
     queued: usize,
     asleep: usize,
-    succeeded: usize,
+    pub tally: Tally,
     failures: Failures,
     tolerated: Failures,
     errors: BTreeMap<usize, Packed>,
@@ -56,13 +56,13 @@ struct Filling {
 
 impl MapRun {
     fn gave_up(&self) -> bool {
-        self.succeeded == 0 && self.failures.count + self.tolerated.count >= FAILURES_WITHOUT_SUCCESS
+        self.tally.completed == 0 && self.failures.count + self.tolerated.count >= FAILURES_WITHOUT_SUCCESS
     }
 
     /// Counts an item that has ended.
     fn count(&mut self, index: usize, path: &str, record: &TaskRecord) {
+        self.tally.add(path, record.status);
         match (record.status, &record.error) {
-            (TaskStatus::Completed, _) => self.succeeded += 1,
             (TaskStatus::Failed, Some(error)) if record.handled => {
                 self.tolerated.add(path, record);
                 self.errors.insert(index, listed_error(index, error));
@@ -108,8 +108,8 @@ impl MapRun {
         let size = self.page_size(number);
         self.restored.resize(self.total, false);
         self.restored.iter_mut().skip(number * PAGE_ITEMS).take(size).for_each(|restored| *restored = true);
-        (self.ended, self.unexpanded, self.succeeded) =
-            (self.ended + size, self.unexpanded - size, self.succeeded + page.succeeded);
+        (self.ended, self.unexpanded, self.tally.completed) =
+            (self.ended + size, self.unexpanded - size, self.tally.completed + page.succeeded);
         self.sealed.insert(number, page.values);
     }
 }
@@ -149,7 +149,7 @@ impl Run {
                 map.live.insert(self.create(spec.task, path, Some(key), index));
             }
         }
-        if map.succeeded == 0 {
+        if map.tally.completed == 0 {
             // The items that it gave up over come last, or it might never get past them.
             let failed_before =
                 |record: &TaskRecord| !record.has_begun() && record.attempts > 0 && record.kept.is_none();
@@ -213,7 +213,7 @@ impl Run {
             };
         }
         let most_queued = match self.plan.nodes[spec.task].step() {
-            _ if map.succeeded == 0 => MOST_QUEUED_AT_FIRST,
+            _ if map.tally.completed == 0 => MOST_QUEUED_AT_FIRST,
             None => MOST_QUEUED_IF_NESTED,
             Some(_) => MOST_QUEUED,
         };

@@ -267,6 +267,7 @@ impl Run {
                 task: task.path.clone(),
                 ended: task.inner.items().0,
                 total: task.record.opened.as_ref()?.items,
+                tally: task.inner.tally(),
             })
         });
         let delayed = self.timers.iter().take(MOST_SHOWN).map(|&(_, key)| &self.tasks[key]);

@@ -2,7 +2,7 @@
 //!
 //! Each step's record holds what it began with, so after a restart the last one alone leads to the next.
 
-use wf_proto::{ErrorCode, PAGE_ITEMS, Packed, Packer, Phase, TaskRecord, TaskStatus};
+use wf_proto::{ErrorCode, PAGE_ITEMS, Packed, Packer, Phase, Tally, TaskRecord, TaskStatus};
 use wf_workflow::plan::{Node, item_indexes, item_path};
 
 use super::{
@@ -18,6 +18,7 @@ pub struct SequenceRun {
     pub ended: usize,
     /// Of a map's items.
     pub unexpanded: usize,
+    pub tally: Tally,
     /// The state of the step that is to start.
     next: Option<usize>,
     previous: Packed,
@@ -64,6 +65,7 @@ impl Run {
                 continue;
             };
             if index + 1 < begun {
+                sequence.tally.add(&path, record.status);
                 sequence.record(record, &plan.nodes[body], &mut self.packer);
             } else {
                 sequence.step = Some(self.create(body, path, Some(key), index));
@@ -136,6 +138,11 @@ impl Run {
     }
 
     pub(super) fn on_step_ended(&mut self, key: TaskKey, step: TaskKey) {
+        if let Some([task, ended]) = self.tasks.get_disjoint_mut([key, step])
+            && let Inner::Sequence(sequence) = &mut task.inner
+        {
+            sequence.tally.add(&ended.path, ended.record.status);
+        }
         let ended = &self.tasks[step];
         if ended.record.is_unhandled_failure() {
             return self.fail(key, Failures::of(&ended.path, &ended.record));

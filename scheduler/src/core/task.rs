@@ -1,6 +1,6 @@
 //! A task in memory.
 
-use wf_proto::{NodeId, Packed, TaskRecord};
+use wf_proto::{NodeId, Packed, Tally, TaskRecord};
 use wf_workflow::plan::Edge;
 
 use super::{graph::GraphRun, join::JoinRun, map::MapRun, sequence::SequenceRun};
@@ -70,6 +70,14 @@ impl Inner {
             Self::Map(map) => map.live.iter().copied().collect(),
             Self::Sequence(sequence) => sequence.step.into_iter().collect(),
             Self::Fallback(call) => vec![*call],
+        }
+    }
+
+    pub fn tally(&self) -> Tally {
+        match self {
+            Self::Map(map) => map.tally.clone(),
+            Self::Sequence(sequence) => sequence.tally.clone(),
+            _ => Tally::default(),
         }
     }
 

@@ -10,7 +10,7 @@ mod world;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use wf_proto::{Resume, RunStatus, TaskStatus};
-use wf_workflow::plan::is_within;
+use wf_workflow::plan::{is_within, parent_path};
 
 use crate::{generate::Workflow, reference::Reference, world::World};
 
@@ -53,6 +53,16 @@ fn assert_agrees(world: &World) {
         (progress.completed, progress.failed, progress.remaining),
         (ended(TaskStatus::Completed), ended(TaskStatus::Failed), 0)
     );
+    for (map, tally) in world.records.iter().filter_map(|(path, record)| Some((path, record.tally.as_ref()?)))
+    {
+        let items = statuses.iter().filter(|(path, _)| path.ends_with(']') && parent_path(path) == Some(map));
+        let ended = |status| items.clone().filter(|(_, other)| **other == status).count();
+        assert_eq!(
+            (tally.completed, tally.failed),
+            (ended(TaskStatus::Completed), ended(TaskStatus::Failed)),
+            "{map}"
+        );
+    }
 
     // Nothing else has run, but inside what was stopped, or before a resume.
     for path in

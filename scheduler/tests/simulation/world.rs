@@ -27,7 +27,7 @@ pub struct World {
     jobs: Vec<Job>,
     // These survive a restart.
     pub state: RunState,
-    records: BTreeMap<String, TaskRecord>,
+    pub records: BTreeMap<String, TaskRecord>,
     pages: BTreeMap<String, SealedPage>,
     blobs: HashMap<Hash, Bytes>,
     /// Each with the plan that its message names.

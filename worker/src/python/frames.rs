@@ -20,6 +20,8 @@ pub enum Frame {
     Blocker(u64),
     /// The plain call whose answer follows was not quick.
     Slow,
+    /// The answer to a probe: the process reads requests again.
+    Awake,
 }
 
 pub struct Splitter {
@@ -61,6 +63,7 @@ impl Splitter {
             match kind {
                 b'P' => frames.push(Frame::Printed(serial, payload.to_vec())),
                 b'S' => frames.push(Frame::Slow),
+                b'A' => frames.push(Frame::Awake),
                 b'B' => frames.push(Frame::Blocker(serial)),
                 _ => {
                     let mut whole = self.unfinished.remove(&serial).unwrap_or_default();

@@ -322,7 +322,9 @@ impl Pool {
             return;
         }
         let held_up = if process.holds_up_calls() { process.retract() } else { Vec::new() };
-        process.is_stalled |= !held_up.is_empty() && !process.calls.is_empty();
+        if !held_up.is_empty() && !process.calls.is_empty() {
+            process.stall();
+        }
         let (mut expired, mut is_blocked) = (Vec::new(), false);
         let running = if process.is_shared { process.calls.len() } else { 1 };
         for (&serial, sent) in process.calls.iter().take(running) {
@@ -380,6 +382,7 @@ impl Pool {
         let (serial, answer) = match frame {
             Frame::Printed(serial, bytes) => return process.printed(serial, &bytes),
             Frame::Slow => return process.was_slow = true,
+            Frame::Awake => return process.is_stalled = false,
             Frame::Blocker(serial) => return process.blocker = Some(serial),
             Frame::Answer(serial, answer) => (serial, answer),
         };

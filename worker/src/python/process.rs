@@ -54,7 +54,7 @@ pub struct Process {
     /// The tickets sent, and those taken at the last look.
     tickets_sent: u64,
     tickets_taken: Option<u64>,
-    /// Calls were taken back from it, and it has not answered since.
+    /// Calls were taken back from it, and it has shown no sign of life since.
     pub is_stalled: bool,
     /// It gets no more calls, and is ended when it has none.
     pub is_retired: bool,
@@ -168,6 +168,12 @@ impl Process {
         // The pool keeps far fewer tickets waiting than a pipe holds, so this cannot block.
         _ = self.tickets.1.write_all(&tickets);
         self.write(requests);
+    }
+
+    /// An async call that held up the others may go on for long after it has let go, so its answer is not waited for.
+    pub fn stall(&mut self) {
+        self.is_stalled = true;
+        self.write(b"[\"probe\"]\n".into());
     }
 
     pub fn cancel(&self, serial: u64) {

@@ -254,6 +254,9 @@ class Host:
         finally:
             current.set((0, ""))
 
+    def probe(self) -> None:
+        send(b"A", 0, b"")
+
     def cancel(self, call: int) -> None:
         if call in self.running:
             self.running[call].cancel()
