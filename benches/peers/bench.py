@@ -81,7 +81,8 @@ def engine_processes(box: Sandbox) -> Iterator[tuple[str, psutil.Process]]:
     yield "driver", psutil.Process()
     for role, pid in box.processes:
         for member in family(pid) if role != "mock" else []:
-            yield role if member.pid == pid else f"{role}'s children", member
+            # Those of wf are its Python processes and their guardian.
+            yield f"{role}'s children" if role in ("server", "worker") and member.pid != pid else role, member
 
 
 def peak_rss_mib(box: Sandbox) -> dict[str, int]:
@@ -94,12 +95,12 @@ def peak_rss_mib(box: Sandbox) -> dict[str, int]:
     return {role: round(size / 1024) for role, size in kib.items()}
 
 
-def cpu_seconds(box: Sandbox) -> float:
-    total = 0.0
-    for _, process in engine_processes(box):
+def cpu_ms(box: Sandbox) -> Counter[str]:
+    by_role: Counter[str] = Counter()
+    for role, process in engine_processes(box):
         with contextlib.suppress(psutil.NoSuchProcess):
-            total += sum(process.cpu_times()[:4])
-    return total
+            by_role[role] += round(1000 * sum(process.cpu_times()[:4]))
+    return by_role
 
 
 def machine_busy_seconds() -> float:
@@ -118,11 +119,12 @@ def bench(box: Sandbox, name: str, n: int, repeat: int) -> dict[str, Any]:
     measure(peer, box.workload, min(n, WARM_UP_N))
     time.sleep(0.5)
 
-    cpu, busy = cpu_seconds(box), machine_busy_seconds()
+    before, busy = cpu_ms(box), machine_busy_seconds()
     samples = [measure(peer, box.workload, n)]
     rss = peak_rss_mib(box)  # after the first sample, so that it does not depend on --repeat
     samples += [measure(peer, box.workload, n) for _ in range(repeat - 1)]
-    cpu, busy = cpu_seconds(box) - cpu, machine_busy_seconds() - busy
+    after, busy = cpu_ms(box), machine_busy_seconds() - busy
+    cpu = (after.total() - before.total()) / 1000
     return {
         "peer": name,
         "version": peer.version,
@@ -131,6 +133,7 @@ def bench(box: Sandbox, name: str, n: int, repeat: int) -> dict[str, Any]:
         **{key: round(statistics.median(s[key] for s in samples), 4) for key in samples[0]},
         "samples_s": [round(s["seconds"], 3) for s in samples],
         "cpu_s": round(cpu / repeat, 2),
+        "cpu_us_by_role": {role: round(1000 * ms / repeat / n) for role, ms in (after - before).items()},
         "other_cpu_s": round(max(0, busy - cpu) / repeat, 2),
         "peak_rss_mib": sum(rss.values()),
         "rss_by_role": rss,

@@ -57,6 +57,10 @@ def cell(column: dict[str, float], name: str, workload: str, targets: tuple[int 
     return f"{own:.3g} ({', '.join(notes)})"
 
 
+def by_role(figures: dict[str, int]) -> str:
+    return ", ".join(f"{role} {figure}" for role, figure in figures.items() if figure)
+
+
 def table(rows: list[list[str]]) -> str:
     lines = [f"| {' | '.join(row)} |" for row in rows]
     return "\n".join([lines[0], "|---" * len(rows[0]) + "|", *lines[1:]]) + "\n"
@@ -72,11 +76,11 @@ def report(results: list[Result]) -> None:
     rows += [[name, *(cell(column, name, workload, goal) for column, workload, goal in columns)] for name in names]
     print(table(rows))
 
-    rows = [["", "Version", "Durability", "Settings on fanout", "Peak MiB on fanout"]]
+    rows = [["", "Version", "Durability", "Settings on fanout", "Peak MiB on fanout", "CPU µs a task on fanout"]]
     for name, result in {result["name"]: result for result in results if result["workload"] == "fanout"}.items():
         settings = ", ".join(f"{key}={value}" for key, value in result["settings"].items())
-        memory = ", ".join(f"{role} {mib}" for role, mib in result["rss_by_role"].items())
-        rows += [] if "CLI" in name else [[name, result["version"], result["durability"], settings, memory]]
+        costs = [by_role(result[figures]) for figures in ("rss_by_role", "cpu_us_by_role")]
+        rows += [] if "CLI" in name else [[name, result["version"], result["durability"], settings, *costs]]
     print(table(rows))
     about = (line.partition(": ") for line in Path("/proc/cpuinfo").read_text().splitlines())
     processor = next((value for key, _, value in about if key.startswith("model name")), platform.machine())
