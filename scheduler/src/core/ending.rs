@@ -85,7 +85,14 @@ impl Run {
         let task = &mut self.tasks[key];
         (task.job, task.wants_slot, task.page) = (None, false, None);
         let inner = std::mem::take(&mut task.inner);
-        task.record.tally = self.maps.remove(&key).then(|| inner.tally().into());
+        self.tasks[key].record.tally = self.maps.remove(&key).then(|| {
+            let mut tally = inner.tally();
+            // An item may have ended in the very move that stops its map.
+            let unheard =
+                inner.children().into_iter().map(|item| &self.tasks[item]).filter(|item| !item.is_settled);
+            unheard.for_each(|item| tally.add(&item.path, item.record.status));
+            tally.into()
+        });
         inner.children().into_iter().for_each(|child| self.release(child));
         self.state.progress.remaining -= inner.items().1;
     }
