@@ -169,3 +169,20 @@ class Peer(ABC):
     @abstractmethod
     def diamonds(self, inputs: list[int]) -> list[int]:
         """One workflow per input x, all at once: a=inc(x), b=inc(a), c=inc(a), d=b+c."""
+
+
+class FanoutFloor(Peer):
+    """No engine, but just the tasks of one workload that is a fanout."""
+
+    workload: str
+    durability = "none"
+
+    def __init__(self, box: Sandbox) -> None:
+        if box.workload != self.workload:
+            raise ValueError(f"{self.version} runs only the {self.workload} workload")
+
+    def chain(self, x: int, n: int) -> int:
+        raise NotImplementedError
+
+    def diamonds(self, inputs: list[int]) -> list[int]:
+        raise NotImplementedError

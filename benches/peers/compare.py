@@ -22,16 +22,12 @@ def measure(name: str, workload: str) -> Result:
     command = [str(Path(__file__).with_name("run")), adapter, workload, "--timeout=400"]
     command += [f"--set={pair}" for pair in settings]
     for _ in range(TRIES):
-        # Temporal's server sometimes listens before it is ready, so a peer may fail once.
-        done = subprocess.run(command, stdout=subprocess.PIPE, check=name in WF)
-        if done.returncode:
-            continue
-        result: Result = json.loads(done.stdout)
+        result: Result = json.loads(subprocess.check_output(command))
         print(f"{workload}, {name}: {result['samples_s']}; others' CPU {result['other_cpu_s']} s", file=sys.stderr)
         # The kernel counts in ticks, which is coarse for a short sample.
         if result["other_cpu_s"] <= 0.1 + MOST_OTHER_CPU * result["seconds"]:
             return {"name": name, **result}
-    sys.exit(f"{name} keeps failing, or something else keeps running on this machine")
+    sys.exit("something else keeps running on this machine; stop it")
 
 
 def is_contender(results: list[Result], name: str, workload: str) -> bool:

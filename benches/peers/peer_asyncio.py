@@ -6,7 +6,7 @@ import os
 from functools import cache
 
 import wf_tasks
-from common import Peer, Sandbox
+from common import FanoutFloor, Sandbox
 
 CORES = os.cpu_count() or 1
 # One for the life of a process, as the function keeps its session.
@@ -20,21 +20,14 @@ def post_all(values: range) -> int:
     return runner().run(gather())
 
 
-class Engine(Peer):
+class Engine(FanoutFloor):
     version = "asyncio"
-    durability = "none"
+    workload = "waiting"
 
     def __init__(self, box: Sandbox) -> None:
-        if box.workload != "waiting":
-            raise ValueError("asyncio runs only the waiting workload")
+        super().__init__(box)
         self.pool = box.enter_context(multiprocessing.get_context("spawn").Pool(CORES))
         box.processes += [("loop", child.pid) for child in multiprocessing.active_children() if child.pid]
 
     def fanout(self, kind: str, x: int, n: int) -> int:
         return sum(self.pool.map(post_all, [range(x + 1 + core, x + 1 + n, CORES) for core in range(CORES)]))
-
-    def chain(self, x: int, n: int) -> int:
-        raise NotImplementedError
-
-    def diamonds(self, inputs: list[int]) -> list[int]:
-        raise NotImplementedError
