@@ -45,14 +45,13 @@ impl Client {
         let mut shown = Vec::new();
         for (path, node) in &tasks {
             let (Some(record), node) = (records.get(path), &plan.nodes[*node]) else { continue };
-            let tally =
-                if node.map().is_some() { tally(path, record, progress) } else { Some(Tally::default()) };
-            match tally {
-                // All that is inside these is listed.
-                Some(tally) if !record.fell_back && node.machine().is_none() => {
-                    shown.extend(tally.some_failed)
-                }
-                _ => return self.view(run).await,
+            // All that is inside these is listed.
+            if record.fell_back || node.machine().is_some() {
+                return self.view(run).await;
+            }
+            if node.map().is_some() {
+                let Some(tally) = tally(path, record, progress) else { return self.view(run).await };
+                shown.extend(tally.some_failed);
             }
         }
         let delivered = self.backend.deliveries(&run.id).await?.into_keys();

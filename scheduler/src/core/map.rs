@@ -56,7 +56,7 @@ struct Filling {
 
 impl MapRun {
     fn gave_up(&self) -> bool {
-        self.tally.completed == 0 && self.failures.count + self.tolerated.count >= FAILURES_WITHOUT_SUCCESS
+        self.tally.completed == 0 && self.tally.failed >= FAILURES_WITHOUT_SUCCESS
     }
 
     /// Counts an item that has ended.
@@ -242,7 +242,7 @@ impl Run {
 
     fn close_map(&mut self, key: TaskKey) {
         let Inner::Map(map) = &mut self.tasks[key].inner else { return };
-        let (failed, total) = (map.failures.count + map.tolerated.count, map.total);
+        let (failed, total) = (map.tally.failed, map.total);
         if map.gave_up() {
             let failures = if map.failures.count > 0 { &map.failures } else { &map.tolerated };
             let error = failures
