@@ -1,8 +1,8 @@
 //! Outputs of `type: file`, and runs that work on a copy of the project.
 
-use std::os::unix::fs::PermissionsExt;
+use std::{os::unix::fs::PermissionsExt, path::PathBuf};
 
-use crate::support::{Sandbox, assert_subset, json};
+use crate::support::{Sandbox, assert_subset, json, wait_until};
 
 in_both_modes!(
     a_value_is_written_in_the_format_of_its_extension,
@@ -223,4 +223,18 @@ fn a_copy_passes_to_another_run_only_if_nothing_has_changed_it() {
     let seen = harms.map(|harm| sandbox.wf(&["run", "flow.yaml", "--param", &format!("harm={harm}")]).json());
     assert!(seen.iter().all(|later| *later == seen[0]), "{seen:?}");
     assert!(sandbox.ledger().windows(2).any(|pair| pair[0] == pair[1]));
+}
+
+#[test]
+fn a_worker_keeps_only_eight_idle_snapshots() {
+    let sandbox = Sandbox::empty_cluster();
+    let _nodes = crate::faults::start_both(&sandbox);
+    sandbox.file("steps.py", "def place(): return __file__");
+    sandbox.flow("tasks: [{id: a, function: 'steps:place'}]\noutputs: {place: $.tasks.a.outputs.result}");
+    let run = |version: usize| sandbox.file("version", &version.to_string()).run().json();
+    let places: Vec<_> =
+        (0..11).map(|version| PathBuf::from(run(version)["place"].as_str().unwrap())).collect();
+    let kept = || places.iter().filter(|place| place.exists()).count();
+    wait_until("the surplus is gone", || kept() <= 8);
+    assert_eq!(kept(), 8);
 }

@@ -2,7 +2,11 @@
 
 use crate::support::{Sandbox, assert_subset, json, model};
 
-in_both_modes!(each_format_renders_its_inputs_and_partials, a_contract_brings_prompt_schema_and_hints);
+in_both_modes!(
+    each_format_renders_its_inputs_and_partials,
+    a_contract_brings_prompt_schema_and_hints,
+    the_parser_decides_whether_a_reply_is_json
+);
 
 fn each_format_renders_its_inputs_and_partials(mut sandbox: Sandbox) {
     let _model = model::serve(&mut sandbox, |asked, _| model::text(asked));
@@ -72,4 +76,14 @@ fn a_contract_brings_prompt_schema_and_hints(mut sandbox: Sandbox) {
         json!({"model": "judge", "temperature": 0.2, "messages": [{}, {"content": "Rate this out of 5."}]}),
     );
     assert!(first.to_string().contains("6000"), "{first}");
+}
+
+fn the_parser_decides_whether_a_reply_is_json(mut sandbox: Sandbox) {
+    let _model = model::serve(&mut sandbox, |_, _| model::text(r#"{"n": 1}"#));
+    for (parser, expected) in
+        [("text", json!(r#"{"n": 1}"#)), ("json", json!({"n": 1})), ("structured", json!({"n": 1}))]
+    {
+        sandbox.flow(&format!("tasks: [{{id: a, prompt: {{template: Count, parser: {parser}}}}}]\noutputs: {{reply: $.tasks.a.outputs.result}}"));
+        assert_eq!(sandbox.run().json()["reply"], expected, "{parser}");
+    }
 }

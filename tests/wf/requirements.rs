@@ -41,7 +41,18 @@ fn one_environment_is_built_for_each_file_and_reused(sandbox: Sandbox) {
             .filter_map(|folder| folder.path().join("wf-ready").metadata().ok()?.modified().ok())
             .collect::<Vec<_>>()
     };
+    let earlier: Vec<_> =
+        (0..10).map(|number| sandbox.home().join(format!(".cache/wf/python/{number}"))).collect();
+    for folder in &earlier {
+        std::fs::create_dir_all(folder).unwrap();
+        std::fs::write(folder.with_extension("used"), "").unwrap();
+    }
     assert_eq!(sandbox.run().json(), json!({"call": "from the wheel", "script": "from the wheel"}));
+    assert_eq!(
+        earlier.iter().filter(|folder| folder.exists()).count(),
+        7,
+        "eight are kept, with the new one"
+    );
     let built = marks();
     sandbox.file("unrelated.txt", "another snapshot").run().exits(0);
     assert_eq!((built.len(), marks()), (1, built));
