@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use wf_proto::{Pool, RunId, SlotKind};
+use wf_proto::{Dollars, Pool, RunId, SlotKind};
 
 const EXIT_CODES: &str = "\
 Exit codes: 0 done; 1 the run failed or was cancelled; 2 a bad file, parameter or usage, and nothing ran;
@@ -35,6 +35,35 @@ pub enum Command {
     Validate {
         #[arg(required = true, value_name = "FILE")]
         files: Vec<PathBuf>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// Run `*.test.yaml` files against mocks, with no key and no service
+    #[command(after_help = "Example:\n  wf test --from last && wf test")]
+    Test(TestArgs),
+    /// List the agents that prompts can name, or show one
+    #[command(after_help = "Example:\n  wf agents show researcher")]
+    Agents {
+        #[command(subcommand)]
+        action: Option<Browse>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List, explain or copy the workflows that run by name
+    #[command(
+        after_help = "Example:\n  wf templates info create_plan\n  wf run create_plan --param topic='add retries'"
+    )]
+    Templates {
+        #[command(subcommand)]
+        action: Option<TemplateAction>,
+        #[command(flatten)]
+        format: Format,
+    },
+    /// List the research and plans that agents have written, or show one
+    #[command(after_help = "Example:\n  wf thoughts show add-retries")]
+    Thoughts {
+        #[command(subcommand)]
+        action: Option<Browse>,
         #[command(flatten)]
         format: Format,
     },
@@ -145,7 +174,7 @@ pub enum Command {
 
 #[derive(Args)]
 pub struct RunArgs {
-    /// The workflow
+    /// The workflow, or the name of a template
     pub file: PathBuf,
     /// Set a parameter; `NAME=@FILE` reads JSON, JSONL, CSV, YAML or text
     #[arg(short, long = "param", value_name = "NAME=VALUE")]
@@ -156,7 +185,7 @@ pub struct RunArgs {
     /// One run for each row of a JSONL or CSV file, whose fields are parameters; prints JSONL in row order
     #[arg(long, value_name = "ROWS", conflicts_with = "detach")]
     pub each: Option<PathBuf>,
-    /// Check everything and show the tasks in waves, but run nothing
+    /// Check everything and show the tasks in waves, and the model calls with their largest cost; run nothing
     #[arg(long, conflicts_with = "detach")]
     pub dry_run: bool,
     /// Print the run's id, and let it go on in the background
@@ -171,10 +200,58 @@ pub struct RunArgs {
     /// The model for prompts that name none [env: WF_MODEL]
     #[arg(long)]
     pub model: Option<String>,
+    /// Reuse the results of identical prompts from any run; `--cache=all` those of commands, functions and agents too
+    #[arg(long, value_enum, value_name = "WHAT", num_args = 0..=1, require_equals = true, default_missing_value = "prompts")]
+    pub cache: Option<CacheScope>,
+    /// Spend at most this many US dollars on models, in place of the workflow's `budget.usd`
+    #[arg(long, value_name = "USD")]
+    pub budget: Option<Dollars>,
     #[command(flatten)]
     pub slots: SlotArgs,
     #[command(flatten)]
     pub format: Format,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+pub enum CacheScope {
+    Prompts,
+    All,
+}
+
+#[derive(Args)]
+pub struct TestArgs {
+    /// Test files, or folders to look for them in [default: the current folder]
+    #[arg(value_name = "PATH", conflicts_with = "from")]
+    pub paths: Vec<PathBuf>,
+    /// Write a test whose mocks are the replies that this run got, and that expects its outcome
+    #[arg(long, value_name = "RUN")]
+    pub from: Option<String>,
+    /// Where to write it; `-` prints it [default: beside the workflow]
+    #[arg(short, long, value_name = "FILE", requires = "from")]
+    pub output: Option<PathBuf>,
+    /// Mock its commands and functions too, so that the test runs none
+    #[arg(long, requires = "from")]
+    pub mock_all: bool,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Subcommand)]
+pub enum Browse {
+    /// All of them, a line each
+    List,
+    /// One of them, whole
+    Show { name: String },
+}
+
+#[derive(Subcommand)]
+pub enum TemplateAction {
+    /// All of them, a line each
+    List,
+    /// What one does, and its parameters
+    Info { name: String },
+    /// Put a built-in one in .wf/templates, where it can be edited and then wins
+    Copy { name: String },
 }
 
 #[derive(Args)]
@@ -200,6 +277,9 @@ pub struct ResumeArgs {
     /// With --reload or --changed, the model for prompts that name none
     #[arg(long, requires = "edits")]
     pub model: Option<String>,
+    /// The run's new budget in US dollars, of which what it has spent is a part
+    #[arg(long, value_name = "USD")]
+    pub budget: Option<Dollars>,
     /// Print the run's id, and let it go on in the background
     #[arg(short, long)]
     pub detach: bool,
@@ -263,7 +343,7 @@ pub struct RunName {
 #[derive(Args, Clone, Copy)]
 pub struct Format {
     /// Print JSON for programs
-    #[arg(long)]
+    #[arg(long, global = true)]
     pub json: bool,
 }
 

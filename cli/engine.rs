@@ -38,6 +38,7 @@ impl Engine {
             python: settings.python.clone(),
             pools,
             cache: settings.cache_dir.clone(),
+            state_dir: settings.state_dir.clone(),
         };
         Self { executors: Executors::new(&settings), settings }
     }

@@ -38,6 +38,16 @@ pub fn of_scheduler() -> (Meter, Arc<Registry>) {
     let mut counter = |name, help| add(&mut registry, name, help, Family::<Labels, Counter>::default());
     let (runs, tasks) = (counter("runs", "Runs that have ended"), counter("tasks", "Tasks that have ended"));
     let tokens = counter("model_tokens", "Tokens that models have read and written");
+    let cached = counter(
+        "model_cached_tokens",
+        "Of the input tokens, those read from or written to a provider's cache",
+    );
+    let cost = add(
+        &mut registry,
+        "model_cost_usd",
+        "What the calls that have a price have cost",
+        Counter::<f64>::default(),
+    );
     let mut counter = |name, help| add(&mut registry, name, help, Counter::<u64>::default());
     let (retries, calls) = (
         counter("retries", "Attempts that failed and get another"),
@@ -89,6 +99,11 @@ pub fn of_scheduler() -> (Meter, Arc<Registry>) {
         Measure::WorkerLost => _ = lost.inc(),
         Measure::Used(usage) => {
             calls.inc_by(usage.calls);
+            cost.inc_by(usage.cost.as_f64());
+            for (direction, count) in [("read", usage.cache_read_tokens), ("write", usage.cache_write_tokens)]
+            {
+                cached.get_or_create(&vec![("direction", direction.into())]).inc_by(count);
+            }
             for (direction, count) in [("input", usage.input_tokens), ("output", usage.output_tokens)] {
                 tokens.get_or_create(&vec![("direction", direction.into())]).inc_by(count);
             }

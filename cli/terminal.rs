@@ -92,7 +92,26 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
 pub fn tokens(usage: Usage) -> Option<String> {
     let (input, output) =
         (indicatif::HumanCount(usage.input_tokens), indicatif::HumanCount(usage.output_tokens));
-    (usage.calls > 0).then(|| format!("{input} tokens in, {output} out"))
+    let cached = (usage.cache_read_tokens > 0)
+        .then(|| format!(" ({} cached)", indicatif::HumanCount(usage.cache_read_tokens)));
+    let tokens = (usage.tokens() > 0)
+        .then(|| format!("{input} tokens in{}, {output} out", cached.unwrap_or_default()));
+    Some(tokens.into_iter().chain(cost(usage)).collect::<Vec<_>>().join(", ")).filter(|text| !text.is_empty())
+}
+
+/// "2 model calls, 20 tokens in, 10 out"
+pub fn calls(usage: Usage) -> Option<String> {
+    (usage.calls > 0).then(|| {
+        [count(usage.calls, "model call")].into_iter().chain(tokens(usage)).collect::<Vec<_>>().join(", ")
+    })
+}
+
+/// `None` if no call has a price.
+pub fn cost(usage: Usage) -> Option<String> {
+    let unpriced = Some(usage.calls.saturating_sub(usage.priced_calls)).filter(|calls| *calls > 0);
+    let unpriced =
+        unpriced.map(|calls| format!(" and {}", count(calls, "unpriced call"))).unwrap_or_default();
+    (usage.priced_calls > 0).then(|| format!("{}{unpriced}", usage.cost))
 }
 
 /// As one word of a shell command.

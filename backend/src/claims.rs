@@ -21,7 +21,7 @@ pub struct Claim {
     pub at: Timestamp,
 }
 
-fn encode(claim: Option<&Claim>) -> Bytes {
+pub(crate) fn encode(claim: Option<&Claim>) -> Bytes {
     codec::encode(&claim)
 }
 
@@ -42,7 +42,13 @@ impl Txn {
 
 impl Backend {
     /// A transaction that holds while `claim`'s worker is registered, and the row is one of `rows`.
-    fn while_held(&self, deliveries: &Name, token: &Token, claim: &Claim, rows: Vec<Bytes>) -> Txn {
+    pub(crate) fn while_held(
+        &self,
+        deliveries: &Name,
+        token: &Token,
+        claim: &Claim,
+        rows: Vec<Bytes>,
+    ) -> Txn {
         let registered =
             (!self.is_embedded()).then(|| Guard::Present(layout::members(), claim.worker.clone()));
         let guards =

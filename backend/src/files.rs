@@ -25,6 +25,19 @@ pub fn write_whole(target: &Path, bytes: &[u8], mode: Option<u32>) -> std::io::R
     file.persist(target).map(drop).map_err(|error| error.error)
 }
 
+/// A `.env` file, or a `wf.toml` with service URLs.
+pub fn holds_secrets(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| {
+        let names_services = || {
+            std::fs::read_to_string(path)
+                .is_ok_and(|text| text.contains("amqp_url") || text.contains("redis_url"))
+        };
+        name == ".env"
+            || name.to_string_lossy().starts_with(".env.")
+            || (name == "wf.toml" && names_services())
+    })
+}
+
 /// Whether `path` stays under `root`, links included, and out of what git and wf keep there.
 pub fn is_safely_within(root: &Path, path: &Path) -> bool {
     let is_plain = path
@@ -114,7 +127,11 @@ impl Backend {
         if !is_safely_within(root, &file.path) {
             return Err(refuse("it lies outside the project".into()));
         }
+        let is_removed = file.is_removed;
         let writing = tokio::task::spawn_blocking(move || {
+            if is_removed {
+                return if target.exists() { std::fs::remove_file(&target) } else { Ok(()) };
+            }
             std::fs::create_dir_all(target.parent().unwrap_or(&target))?;
             write_whole(&target, &bytes, Some(mode))
         });

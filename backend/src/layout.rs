@@ -47,9 +47,19 @@ pub fn written(run: &RunId) -> Name {
     format!("run/{run}/written").into()
 }
 
+/// Table: the turns and tool results of the run's agents, as `CONVERSATION NUMBER`.
+pub fn journal(run: &RunId) -> Name {
+    format!("run/{run}/journal").into()
+}
+
+/// Table: a ledger for each budget of a run, or of an `--each`.
+pub fn budgets(owner: &RunId) -> Name {
+    format!("run/{owner}/budgets").into()
+}
+
 /// All that is kept of one run, but for its blobs and its entries in the indexes.
 pub fn all_of(id: &RunId) -> impl Iterator<Item = Name> {
-    [run, tasks, deliveries, sensitive, pages, files, written, output, events]
+    [run, tasks, deliveries, sensitive, pages, files, written, journal, budgets, output, events]
         .into_iter()
         .map(|name| name(id))
 }
@@ -77,6 +87,16 @@ pub fn batches() -> Name {
 /// Log of the ids of a batch's runs, added whenever their [`events`] are. Its own id cancels it.
 pub fn batch_events(batch: &RunId) -> Name {
     format!("batch/{batch}/events").into()
+}
+
+/// Table: a ledger for each model that has limits, or has been paused.
+pub fn model_limits() -> Name {
+    "model-limits".into()
+}
+
+/// Table: by a digest of what a step does, its result, or the task that is making it.
+pub fn cache() -> Name {
+    "cache".into()
 }
 
 /// Table: for each blob, the stamp of its last write.

@@ -5,11 +5,14 @@
 //! Nothing here knows what a task means.
 
 mod blobs;
+mod cache;
 mod claims;
 pub mod drivers;
 mod error;
 pub mod files;
+mod journal;
 pub mod layout;
+mod ledgers;
 mod lock;
 pub mod members;
 mod prune;
@@ -24,8 +27,10 @@ use std::{
 };
 
 pub use blobs::HELD_FOR;
+pub use cache::Lookup;
 pub use claims::Claim;
 pub use error::{Error, Result, persist};
+pub use ledgers::{Hold, Ledgers, Refusal};
 pub use lock::RunLock;
 pub use prune::Pruned;
 pub use queue::{Announcement, Message, Queue, Subscription};

@@ -63,6 +63,7 @@ impl Backend {
                 .extend(try_join_all(runs.iter().map(|run| self.remove(run))).await?.into_iter().flatten());
         }
         pruned.blobs = self.collect_blobs(self.owners_and_their_files()).await?;
+        self.prune_cache().await?;
         self.store.compact().await?;
         Ok(pruned)
     }
@@ -80,6 +81,7 @@ impl Backend {
             Write::Delete(layout::batches(), key.clone()),
             Write::Delete(table, key),
             Write::Clear(layout::batch_events(id)),
+            Write::Clear(layout::budgets(id)),
         ];
         Ok(is_dry || self.store.commit(Txn { writes, ..Txn::guarded([unchanged]) }).await?)
     }

@@ -149,7 +149,7 @@ impl Findings {
             None => self.warning("bash", "it is not on PATH, so no command runs here"),
         }
         let is_set = |name: &&str| environment::variable(name).is_some_and(|key| !key.trim().is_empty());
-        match Provider::ALL.map(Provider::key_variable).into_iter().partition::<Vec<_>, _>(is_set) {
+        match Provider::APIS.into_iter().filter_map(Provider::key_variable).partition::<Vec<_>, _>(is_set) {
             (set, unset) if set.is_empty() => self
                 .warning("keys", format!("neither {} is set, so no prompt runs here", unset.join(" nor "))),
             (set, _) => self.ok("keys", format!("set, but not tried: {}", set.join(", "))),

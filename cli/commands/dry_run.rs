@@ -1,20 +1,21 @@
 //! `wf run --dry-run`
 
-use wf_client::Result;
+use wf_client::{Result, Submission};
 use wf_proto::{NodeId, Value};
 use wf_workflow::{
     Plan,
-    plan::{Body, Called, ROOT, Step},
+    plan::{Body, ROOT, Step},
 };
 
+use super::forecast;
 use crate::{
     args::Format,
     exit::Exit,
     terminal::{self, count, one_line},
 };
 
-pub fn show(plan: &Plan, format: Format) -> Result<Exit> {
-    let graph = plan.root();
+pub fn show(Submission { plan, root, rows, .. }: &Submission, format: Format) -> Result<Exit> {
+    let (graph, calls) = (plan.root(), plan.forecast(root, rows));
     let waves = plan.waves(graph);
     if format.json {
         let ids = |wave: &Vec<NodeId>| {
@@ -23,6 +24,8 @@ pub fn show(plan: &Plan, format: Format) -> Result<Exit> {
         terminal::print_json(&Value::object([
             ("workflow", plan.name().into()),
             ("waves", waves.iter().map(ids).collect()),
+            ("model_calls", calls.iter().map(forecast::to_json).collect()),
+            ("largest_cost_usd", forecast::largest_cost(&calls).map(|cost| cost.as_f64()).into()),
         ]))?;
         return Ok(Exit::Done);
     }
@@ -41,10 +44,7 @@ pub fn show(plan: &Plan, format: Format) -> Result<Exit> {
         }
     }
     for &task in &graph.tasks {
-        let role = plan.nodes[task]
-            .called
-            .as_ref()
-            .map(|called| if matches!(called, Called::Hook) { "hook" } else { "fallback" });
+        let role = plan.nodes[task].called.as_ref().map(|called| called.role());
         rows.extend(role.map(|role| {
             vec![role.to_owned(), plan.nodes[task].id.to_string(), one_line(&describe(plan, task), 100)]
         }));
@@ -60,6 +60,9 @@ pub fn show(plan: &Plan, format: Format) -> Result<Exit> {
         plan.name(),
         terminal::table(&rows)
     ))?;
+    if !calls.is_empty() {
+        terminal::print(format_args!("\n{}", forecast::describe(plan, &calls)))?;
+    }
     Ok(Exit::Done)
 }
 
@@ -85,10 +88,19 @@ pub fn describe(plan: &Plan, task: NodeId) -> String {
             None => format!("parallel, all of {}", ids(&join.branches)),
         },
         Body::Step(Step::Function(function)) => format!("function {}:{}", function.module, function.name),
-        Body::Step(Step::Prompt(prompt)) => match prompt.fixed_model(&plan.models) {
-            Some(Ok(model)) => format!("prompt to {model}"),
-            _ => "prompt".to_owned(),
-        },
+        Body::Step(Step::Prompt(prompt)) => {
+            let what = match (prompt.agent(), &prompt.agency) {
+                (Some(agent), Some(agency)) => format!("agent {} ({})", agent.name, agency.level.name()),
+                (_, Some(agency)) => format!("agent ({})", agency.level.name()),
+                _ => "prompt".to_owned(),
+            };
+            match plan.fixed_model(prompt) {
+                Some(Ok(model)) => {
+                    format!("{what} {} {model}", if prompt.agency.is_some() { "on" } else { "to" })
+                }
+                _ => what,
+            }
+        }
         _ => node.kind().to_owned(),
     }
 }

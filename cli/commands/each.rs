@@ -40,7 +40,12 @@ pub async fn run(client: &Client, id: RunId, submission: Submission) -> Result<E
         engine.check(&submission.plan, &[], &submission.root).await?;
     }
     let lock = lock(client, &id)?;
-    see_through(client, &settings, &engine, client.submit_batch(id, submission, None).await?, lock).await
+    let has_begun = client.batch(id.as_str()).await?.is_some();
+    let batch = client.submit_batch(id, submission, None).await?;
+    if has_begun {
+        batch.count_earlier_calls().await?;
+    }
+    see_through(client, &settings, &engine, batch, lock).await
 }
 
 /// `None` in a cluster.
@@ -100,7 +105,8 @@ fn counts(batch: &BatchRun<'_>) -> String {
         .into_iter()
         .filter(|(number, _)| *number > 0)
         .map(|(number, word)| format!(", {} {word}", HumanCount(number as u64)));
-    format!("{} completed{}", count(batch.completed, "row"), others.collect::<String>())
+    let usage = terminal::tokens(batch.usage).map(|tokens| format!(", {tokens}"));
+    format!("{} completed{}", count(batch.completed, "row"), others.chain(usage).collect::<String>())
 }
 
 async fn print_rows(
@@ -161,6 +167,7 @@ pub async fn status(batch: &BatchRun<'_>, format: Format) -> Result<Exit> {
     let status_of = |run: &Option<Run>| run.as_ref().map_or("pending", |run| run.state.status.name());
     let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
     runs.iter().for_each(|run| *counts.entry(status_of(run)).or_default() += 1);
+    let usage = runs.iter().flatten().map(|run| run.state.usage).sum();
     if format.json {
         let row = |((id, _), run): (&(RunId, Object), &Option<Run>)| {
             run.as_ref().map_or_else(
@@ -172,6 +179,7 @@ pub async fn status(batch: &BatchRun<'_>, format: Format) -> Result<Exit> {
             ("run_id", batch.id.as_str().into()),
             ("workflow", batch.spec.workflow.as_str().into()),
             ("counts", Value::object(counts.into_iter().map(|(status, rows)| (status, rows.into())))),
+            ("usage", wf_client::usage_json(usage)),
             ("rows", batch.rows.iter().zip(&runs).map(row).collect()),
         ]))?;
         return Ok(Exit::Done);
@@ -185,6 +193,7 @@ pub async fn status(batch: &BatchRun<'_>, format: Format) -> Result<Exit> {
             .into_iter()
             .map(|(status, rows)| vec![terminal::paint(status).to_string(), count(rows, "row")]),
     );
+    lines.extend(terminal::calls(usage).map(|calls| vec!["Usage".to_owned(), calls]));
     let failed = (1..).zip(&runs).filter_map(|(number, run)| {
         Some((number, run.as_ref().filter(|run| run.state.status == RunStatus::Failed)?))
     });

@@ -28,8 +28,14 @@ pub async fn logs(
     };
     let asked = paths.iter().next().filter(|_| paths.len() == 1).map(String::as_str);
     let mut is_mask_stale = true;
-    let mut lines =
-        Lines { asked, format, mask: Mask::default(), unfinished: BTreeMap::new(), output: Vec::new() };
+    let mut lines = Lines {
+        asked,
+        format,
+        mask: Mask::default(),
+        unfinished: BTreeMap::new(),
+        begun: None,
+        output: Vec::new(),
+    };
     let mut cursor = Cursor::default();
     let mut is_live = follow;
     loop {
@@ -44,6 +50,10 @@ pub async fn logs(
             is_mask_stale = plan.has_sensitive && !run.state.status.has_ended();
         }
         chunks.into_iter().filter(|chunk| is_asked(&chunk.task)).for_each(|chunk| lines.add(chunk));
+        // A part of a line may hold a part of a sensitive value, which no mask would know.
+        if is_live && !format.json && !plan.has_sensitive {
+            lines.write_ahead();
+        }
         terminal::print_bytes(&std::mem::take(&mut lines.output))?;
     }
     for ((task, attempt), rest) in std::mem::take(&mut lines.unfinished) {
@@ -59,6 +69,8 @@ struct Lines<'a> {
     format: Format,
     mask: Mask,
     unfinished: BTreeMap<(String, u32), Vec<u8>>,
+    /// The task and attempt whose line the output ends in the middle of.
+    begun: Option<(String, u32)>,
     output: Vec<u8>,
 }
 
@@ -75,6 +87,32 @@ impl Lines<'_> {
         }
     }
 
+    /// Shows a model's reply as it is written, if no other task is in the middle of a line.
+    fn write_ahead(&mut self) {
+        let Some(mut only) =
+            Some(&mut self.unfinished).filter(|all| all.len() == 1).and_then(BTreeMap::first_entry)
+        else {
+            return;
+        };
+        let (key, text) = (only.key().clone(), std::mem::take(only.get_mut()));
+        if !text.is_empty() {
+            self.begin_line(&key.0, key.1);
+            self.output.extend(text);
+            self.begun = Some(key);
+        }
+    }
+
+    fn begin_line(&mut self, task: &str, attempt: u32) {
+        match self.begun.take() {
+            Some(begun) if (&*begun.0, begun.1) == (task, attempt) => return,
+            Some(_) => self.output.push(b'\n'),
+            None => {}
+        }
+        if self.asked != Some(task) {
+            self.output.extend(format!("{} ", console::style(format_args!("{task} |")).dim()).bytes());
+        }
+    }
+
     fn write(&mut self, task: &str, attempt: u32, line: &[u8]) {
         let mut line = line.to_vec();
         self.mask.bytes(&mut line);
@@ -86,9 +124,7 @@ impl Lines<'_> {
                     .bytes(),
             );
         } else {
-            if self.asked != Some(task) {
-                self.output.extend(format!("{} ", console::style(format_args!("{task} |")).dim()).bytes());
-            }
+            self.begin_line(task, attempt);
             self.output.extend(line);
         }
         self.output.push(b'\n');

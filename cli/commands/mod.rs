@@ -1,8 +1,10 @@
 //! One file for each command, or for a few that belong together.
 
+mod agents;
 mod doctor;
 pub mod dry_run;
 mod each;
+mod forecast;
 mod init;
 mod list;
 mod logs;
@@ -13,9 +15,14 @@ mod server;
 mod services;
 mod status;
 mod steer;
+mod templates;
+mod test;
+mod thoughts;
 mod validate;
 mod visualize;
 mod workers;
+
+use std::path::{Path, PathBuf};
 
 use wf_backend::drivers::{Rabbit, Sqlite};
 use wf_client::{Client, Error, Overrides, Result, Run, Services, Settings};
@@ -56,6 +63,10 @@ pub async fn run(cli: Cli, tracer: Tracer) -> Result<Exit> {
         Command::Cancel { run } => steer::cancel(&plain, &run).await,
         Command::Resume(args) => resume::resume(with_slots(&args.slots), args).await,
         Command::Visualize { subject, format } => visualize::visualize(&plain, &subject, format).await,
+        Command::Test(args) => test::test(&plain, args).await,
+        Command::Agents { action, format } => agents::agents(&plain, action, format),
+        Command::Templates { action, format } => templates::templates(&plain, action, format),
+        Command::Thoughts { action, format } => thoughts::thoughts(action, format),
         Command::Schema => terminal::print(init::schema()).map(|()| Exit::Done),
         Command::Init { folder } => init::init(&folder),
         Command::Detached { run, command, slots } => steer::detached(&with_slots(&slots), run, command).await,
@@ -70,12 +81,19 @@ pub async fn run(cli: Cli, tracer: Tracer) -> Result<Exit> {
     }
 }
 
+fn here() -> Result<PathBuf> {
+    std::env::current_dir().map_err(|error| Error::Usage(format!("cannot read the current folder: {error}")))
+}
+
+/// From the current folder, if it is under that.
+fn shown(path: &Path) -> String {
+    path.strip_prefix(here().unwrap_or_default()).unwrap_or(path).display().to_string()
+}
+
 impl Invocation {
     /// The settings of the project around the current folder.
     fn settings(&self) -> Result<Settings> {
-        let here = std::env::current_dir()
-            .map_err(|error| Error::Usage(format!("cannot read the current folder: {error}")))?;
-        Settings::load(&wf_client::state_project(&here), &self.overrides)
+        Settings::load(&wf_client::state_project(&here()?), &self.overrides)
     }
 
     /// An engine under the settings of the run's own project, wherever the command was typed.

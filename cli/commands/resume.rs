@@ -17,7 +17,7 @@ const MOST_STALE_NAMED: usize = 5;
 
 pub async fn resume(mut invocation: Invocation, args: ResumeArgs) -> Result<Exit> {
     let (settings, client) = invocation.open_for(&args.run.name).await?;
-    invocation.overrides.model.clone_from(&args.model);
+    (invocation.overrides.model, invocation.overrides.flags.budget) = (args.model.clone(), args.budget);
     let mut request = Resume { changed: args.changed, all_failed: args.all_failed, ..Resume::default() };
     let edits = (args.reload || args.changed)
         .then(|| Arguments { assignments: args.params.clone(), ..Arguments::default() });
@@ -123,7 +123,10 @@ async fn resume_batch(
         report::warnings(&submission);
         batch = client.submit_batch(batch.id, submission, Some(ids)).await?;
         request.reload = Some(batch.spec.clone());
+    } else if let Some(budget) = args.budget {
+        batch.set_budget(budget).await?;
     }
+    batch.count_earlier_calls().await?;
     if let Some(path) =
         args.from_task.as_ref().filter(|path| batch.plan.locate(path, &Default::default()).is_none())
     {
@@ -144,11 +147,17 @@ pub async fn go_on(
     client: &Client,
     settings: &Settings,
     run: Run,
-    (request, packer): (Resume, Packer),
+    (mut request, mut packer): (Resume, Packer),
     detach: bool,
 ) -> Result<Exit> {
     let client = &client.for_served(run.spec.is_served);
+    if let Some(budget) = invocation.overrides.flags.budget.filter(|_| request.reload.is_none()) {
+        request.reload = client.with_budget(&run.spec, budget, &mut packer).await?;
+    }
     let spec = request.reload.as_ref().unwrap_or(&run.spec);
+    if request.reload.is_some() {
+        client.count_earlier_calls(&run.id, &*client.plans.get(&spec.plan).await?, run.state.usage).await?;
+    }
     let engine = invocation.engine_for(settings, spec)?;
     let mut attendance = Attendance { client, settings, run: run.id.clone(), command: None };
     let mut lock = None;

@@ -4,19 +4,30 @@ use std::collections::BTreeSet;
 
 use wf_client::{Client, Result, Run, Submission};
 use wf_proto::{Packer, Resume, RunId, RunStatus};
-use wf_workflow::Arguments;
+use wf_workflow::{
+    Arguments,
+    plan::{Cached, Flags},
+};
 
 use super::{Invocation, dry_run, each, probe_broker, resume};
-use crate::{args::RunArgs, attend::Attendance, engine::Engine, exit::Exit, report, terminal};
+use crate::{
+    args::{CacheScope, RunArgs},
+    attend::Attendance,
+    engine::Engine,
+    exit::Exit,
+    report, terminal,
+};
 
 pub async fn run(mut invocation: Invocation, args: RunArgs) -> Result<Exit> {
     (invocation.overrides.model, invocation.overrides.is_isolated) = (args.model, args.isolated);
+    let cache = args.cache.map(|scope| if scope == CacheScope::All { Cached::All } else { Cached::Prompts });
+    invocation.overrides.flags = Flags { budget: args.budget, cache };
     let arguments = Arguments { files: args.params_files, assignments: args.params };
     let submission =
         Submission::prepare(&args.file, &arguments, args.each.as_deref(), &invocation.overrides)?;
     report::warnings(&submission);
     if args.dry_run {
-        return dry_run::show(&submission.plan, args.format);
+        return dry_run::show(&submission, args.format);
     }
     let settings = &submission.settings;
     let (client, broker) =

@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 
 use wf_client::{Client, Result, RunView, Settings, TaskView};
-use wf_proto::{Object, RunStatus, Tally, TaskStatus, Timestamp, Value, format_duration};
-use wf_workflow::plan::{ROOT, parent_path};
+use wf_proto::{RunStatus, Tally, TaskStatus, Timestamp, format_duration};
+use wf_workflow::plan::parent_path;
 
 use super::{Invocation, each};
 use crate::{
@@ -16,6 +16,7 @@ use crate::{
 
 /// Of each map, this many items are listed: those that run or have failed.
 const MOST_ITEMS: usize = Tally::MOST_NAMED;
+const COST_COLUMN: usize = 4;
 
 pub async fn status(invocation: &Invocation, name: &str, format: Format) -> Result<Exit> {
     let (settings, client) = invocation.open_for(name).await?;
@@ -26,19 +27,7 @@ pub async fn status(invocation: &Invocation, name: &str, format: Format) -> Resu
     }
     let run = client.find(name).await?;
     if format.json {
-        let view = client.view(run).await?;
-        let mut tasks = Object::with_capacity(view.tasks.len());
-        for task in &view.tasks {
-            tasks.insert(task.path.as_str().into(), client.task_json(&view, task).await?);
-        }
-        let about = view.plan.nodes[ROOT]
-            .about
-            .as_object()
-            .into_iter()
-            .flatten()
-            .map(|(key, value)| (&**key, value.clone()));
-        let more = [("outputs", view.mask.value(client.outputs(&view.run).await?)), ("tasks", tasks.into())];
-        terminal::print_json(&Value::object(view.run.summary().into_iter().chain(about).chain(more)))?;
+        terminal::print_json(&client.status_json(run).await?)?;
     } else {
         terminal::print(describe(&client, &settings, &client.outline(run).await?).await?)?;
     }
@@ -55,11 +44,7 @@ async fn describe(client: &Client, settings: &Settings, view: &RunView) -> Resul
         ["Started", &format!("{}{}", run.spec.created_at, took.unwrap_or_default())].map(str::to_owned),
     ];
     let mut add = |name: &str, text: Option<String>| facts.extend(text.map(|text| [name.to_owned(), text]));
-    add(
-        "Usage",
-        terminal::tokens(run.state.usage)
-            .map(|tokens| format!("{}, {tokens}", terminal::count(run.state.usage.calls, "model call"))),
-    );
+    add("Usage", terminal::calls(run.state.usage));
     add(
         "Row of",
         run.id.batch().map(|batch| {
@@ -87,7 +72,8 @@ fn task_rows(view: &RunView, now: Timestamp) -> Vec<Vec<String>> {
         .map(|task| &*task.path)
         .collect();
     let mut listed: HashMap<&str, usize> = HashMap::new();
-    let mut rows = vec![["TASK", "STATUS", "ATTEMPTS", "TOOK", "DETAIL"].map(str::to_owned).into()];
+    let mut rows: Vec<Vec<String>> =
+        vec![["TASK", "STATUS", "ATTEMPTS", "TOOK", "COST", "DETAIL"].map(str::to_owned).into()];
     for TaskView { path, node, record } in &view.tasks {
         // The steps of a loop or machine tell the way that it took, so they are all listed.
         let outer = std::iter::successors(parent_path(path), |inner| parent_path(inner));
@@ -122,6 +108,7 @@ fn task_rows(view: &RunView, now: Timestamp) -> Vec<Vec<String>> {
             .or(record.state.as_deref())
             .map(|name| format!(" {}", one_line(name, 40)))
             .unwrap_or_default();
+        let cached = record.is_cached.then(|| "from the cache".to_owned());
         let end = record.ended_at.or((record.status == TaskStatus::Running).then_some(now));
         rows.push(vec![
             format!("{}{path}{name}", "  ".repeat(path.matches(['[', '/']).count())),
@@ -132,8 +119,12 @@ fn task_rows(view: &RunView, now: Timestamp) -> Vec<Vec<String>> {
                 .zip(end)
                 .map(|(start, end)| format_duration(end.since(start)))
                 .unwrap_or_default(),
-            one_line(&record.reason.clone().or(of_items).or(error).unwrap_or_default(), 120),
+            terminal::cost(record.usage).unwrap_or_default(),
+            one_line(&record.reason.clone().or(of_items).or(error).or(cached).unwrap_or_default(), 120),
         ]);
+    }
+    if view.run.state.usage.priced_calls == 0 {
+        rows.iter_mut().for_each(|row| drop(row.remove(COST_COLUMN)));
     }
     rows
 }

@@ -11,7 +11,7 @@ pub async fn visualize(invocation: &Invocation, subject: &str, format: Drawing) 
     let file = Path::new(subject);
     let looks_like_file =
         subject.contains('/') || file.extension().is_some_and(|end| end == "yaml" || end == "yml");
-    let diagram = if looks_like_file || file.is_file() {
+    let diagram = if looks_like_file || file.is_file() || wf_client::workflow_file(file) != file {
         Diagram::of(&Submission::load(file, &invocation.overrides)?.0.plan, &[])
     } else {
         let (_, client, run) = invocation.find(subject).await?;

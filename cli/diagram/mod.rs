@@ -163,7 +163,7 @@ impl Builder<'_> {
                     });
                     continue;
                 }
-                let label = if node.called.is_some() { "fallback" } else { "" };
+                let label = node.called.as_ref().map_or("", |called| called.role());
                 self.arrow(boxes[&edge.task], to, label, edge.kind == EdgeKind::Optional && !edge.skips);
             }
             node.conditions.iter().for_each(|(edge, when)| {

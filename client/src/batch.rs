@@ -7,10 +7,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 use futures_util::future::try_join_all;
 use wf_backend::{Cursor, Guard, Txn, layout};
 use wf_proto::{
-    Batch, Blob, Command, ErrorCode, Hash, Object, PAGE_ITEMS, Packer, Resume, RunId, RunSpec, RunStatus,
-    Timestamp, Value, codec,
+    Batch, Blob, Command, Dollars, ErrorCode, Hash, Object, PAGE_ITEMS, Packer, Resume, RunId, RunSpec,
+    RunStatus, Timestamp, Usage, Value, codec,
 };
-use wf_workflow::Plan;
+use wf_workflow::{Plan, plan::ROOT};
 
 use crate::{Client, Result, Run, Submission, submit};
 
@@ -39,6 +39,8 @@ pub struct BatchRun<'a> {
     attended_until: Timestamp,
     pub completed: usize,
     pub failed: usize,
+    /// Of the rows that have been reported.
+    pub usage: Usage,
 }
 
 /// A row that has ended, and its line of the output.
@@ -109,6 +111,7 @@ impl Client {
             attended_until: Timestamp::default(),
             completed: 0,
             failed: 0,
+            usage: Usage::default(),
             id,
             spec,
             rows,
@@ -124,6 +127,31 @@ impl BatchRun<'_> {
             runs.extend(try_join_all(page.iter().map(|(id, _)| self.client.run(id))).await?);
         }
         Ok(runs)
+    }
+
+    /// For the rows that have yet to run, and for those that are resumed.
+    pub async fn set_budget(&mut self, budget: Dollars) -> Result<()> {
+        let (store, mut packer) = (&self.client.backend.store, Packer::default());
+        let Some(spec) = self.client.with_budget(&self.spec, budget, &mut packer).await? else {
+            return Ok(());
+        };
+        let stored = store.get::<Batch>(&layout::batches(), self.id.as_str()).await?;
+        let batch = Batch { spec, ..stored.ok_or_else(|| crate::Error::Pruned(self.id.clone()))? };
+        let mut txn = Txn::default();
+        txn.add_packed(&self.id, packer);
+        txn.put(&layout::batches(), self.id.as_str(), &batch);
+        store.commit(txn).await?;
+        (self.plan, self.spec) = (self.client.plans.get(&batch.spec.plan).await?, batch.spec);
+        Ok(())
+    }
+
+    /// [`Client::count_earlier_calls`] for all rows.
+    pub async fn count_earlier_calls(&self) -> Result<()> {
+        if self.plan.budgets(ROOT).is_empty() {
+            return Ok(());
+        }
+        let used = self.runs().await?.iter().flatten().map(|run| run.state.usage).sum();
+        self.client.count_earlier_calls(&self.id, &self.plan, used).await
     }
 
     /// Tells whoever starts its rows to stop, and cancels those that run. Returns their number.
@@ -166,9 +194,12 @@ impl BatchRun<'_> {
         }
         let ready = self.has_ended[self.reported..].iter().take(window).take_while(|ended| **ended).count();
         self.reported += ready;
-        try_join_all(self.rows[self.reported - ready..self.reported].iter().map(|(id, _)| self.report(id)))
-            .await
-            .map(Some)
+        let ended = try_join_all(
+            self.rows[self.reported - ready..self.reported].iter().map(|(id, _)| self.report(id)),
+        )
+        .await?;
+        self.usage += ended.iter().map(|row| row.run.state.usage).sum();
+        Ok(Some(ended))
     }
 
     /// Keeps `wf prune` from rows that have yet to be printed.
@@ -209,7 +240,11 @@ impl BatchRun<'_> {
             RunStatus::Running if !self.request.redoes_work() => return Ok(Started::UnderWay(None)),
             _ => {}
         }
-        let reload = self.request.reload.as_ref().map(|_| submit::reloaded(&spec, &self.spec, parameters));
+        let reload = match (&self.request.reload, self.plan.flags.budget) {
+            (Some(_), _) => Some(submit::reloaded(&spec, &self.spec, parameters)),
+            (None, Some(budget)) => client.with_budget(&spec, budget, &mut packer).await?,
+            (None, None) => None,
+        };
         let command = Command::Resume(Box::new(Resume { reload, ..self.request.clone() }));
         client
             .send(&Run { id: id.clone(), spec, state }, command, packer)
@@ -249,7 +284,7 @@ impl BatchRun<'_> {
             // All rows have the same keys and imports.
             self.request.checked |= state.checked;
             self.is_halted |=
-                state.error.is_some_and(|error| matches!(error.code, ErrorCode::Quota | ErrorCode::Setup));
+                state.error.is_some_and(|error| error.code.halts() || error.code == ErrorCode::Setup);
         }
         Ok(())
     }

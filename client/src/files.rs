@@ -6,14 +6,21 @@ use std::{
     time::SystemTime,
 };
 
-use wf_backend::{Guard, Txn, files::RunFiles, layout};
+use wf_backend::{
+    Guard, Txn,
+    files::{RunFiles, holds_secrets},
+    layout,
+};
 use wf_proto::{FileEvent, Hash, OutputFile, Packer, Project, Snapshot, SnapshotEntry, Timestamp};
+use wf_workflow::library::templates;
 
-use crate::{Client, Error, Result, Run, project_root, snapshot::holds_secrets, state_project};
+use crate::{Client, Error, Result, Run, project::project_of, state_project};
 
 /// The project that the run was submitted from, if this machine has it.
 fn home_of(run: &Run) -> Option<PathBuf> {
-    Some(project_root(&run.spec.file.parent().filter(|_| run.spec.file.is_file())?.canonicalize().ok()?))
+    let file = &run.spec.file;
+    let is_built_in = templates::in_place_of(file).is_some() && templates::working_folder(file).is_dir();
+    (file.is_file() || is_built_in).then(|| project_of(file))
 }
 
 impl Client {
@@ -55,6 +62,7 @@ impl Client {
                 .map(|bytes| (Hash::of(&bytes), Packer::default().pack_file(&bytes)));
             let refusal = match (present, submitted.get(&file.path)) {
                 (Some((checksum, _)), _) if checksum == file.checksum => continue,
+                (None, _) if file.is_removed => continue,
                 (None, _) => None,
                 (Some((checksum, _)), _) if files.has_had(&file.path, &checksum) => None,
                 _ if !file.overwrites || holds_secrets(&target) => {
@@ -63,7 +71,7 @@ impl Client {
                 (Some((_, present)), Some(SnapshotEntry::File { chunks, .. })) if present == *chunks => None,
                 _ if home.is_none() => Some("the run is of another project, or of one that has moved"),
                 // The snapshot has left it out, as it does the results of earlier runs.
-                (_, None) if !self.is_changed_since(&target, run.spec.created_at) => None,
+                (_, None) if !file.is_removed && !self.is_changed_since(&target, run.spec.created_at) => None,
                 _ => Some(
                     "somebody, or another run with that path, has written it since this run was submitted",
                 ),
@@ -89,7 +97,12 @@ impl Client {
             let (checksum, mut packer) = (Hash::of(&bytes), Packer::default());
             if !files.has_had(&file.path, &checksum) {
                 let mut txn = Txn::guarded([Guard::Present(layout::run(&run.id), layout::SPEC.into())]);
-                let edited = OutputFile { chunks: packer.pack_file(&bytes), checksum, ..file.clone() };
+                let edited = OutputFile {
+                    chunks: packer.pack_file(&bytes),
+                    checksum,
+                    is_removed: false,
+                    ..file.clone()
+                };
                 txn.append(&layout::files(&run.id), &FileEvent::Written(edited));
                 txn.add_packed(&run.id, packer);
                 self.backend.store.commit(txn).await?;

@@ -1,12 +1,15 @@
 //! Submitting, watching and steering runs. Nothing here knows of terminals or HTTP.
 
 mod batch;
+mod budget;
 mod endings;
 mod error;
 mod files;
 mod health;
+mod model_settings;
 mod outline;
 mod project;
+mod recording;
 mod runs;
 mod served;
 mod settings;
@@ -22,10 +25,10 @@ pub use batch::{BatchRun, Row, RowEvent};
 pub use endings::{Endings, Listener};
 pub use error::{Error, Result};
 pub use health::{MemberView, hindrance, store_problem};
-pub use project::{project_root, state_project};
+pub use project::{project_root, state_project, workflow_file};
 pub use served::Served;
 pub use settings::{Overrides, Services, Settings};
-pub use status::{RunView, TaskView, result_json};
+pub use status::{RunView, TaskView, result_json, usage_json};
 pub use submission::Submission;
 use wf_backend::{Backend, Decoded};
 use wf_proto::{Hash, RunId, RunSpec, RunState, trace::Tracer};

@@ -64,7 +64,12 @@ impl Client {
         records
             .extend(self.backend.some_tasks(&run.id, unread.into_iter().map(str::to_owned).collect()).await?);
 
-        let view = self.view_of(run, records).await?;
+        let mut view = self.view_of(run, records).await?;
+        // The sums of those that hold others would lack what was not read.
+        view.tasks
+            .iter_mut()
+            .filter(|task| plan.nodes[task.node].step().is_none())
+            .for_each(|task| task.record.usage = Default::default());
         let maps = view.tasks.iter().filter(|task| plan.nodes[task.node].map().is_some());
         let tallies = maps
             .filter_map(|map| {

@@ -2,6 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
+use wf_workflow::library::templates;
+
 pub const SETTINGS_FILE: &str = "wf.toml";
 pub const STATE_DIR: &str = ".wf/state";
 
@@ -12,6 +14,23 @@ fn is_marked(folder: &Path) -> bool {
 /// The nearest folder at or above the absolute `folder` that holds `wf.toml` or `.git`, else `folder`.
 pub fn project_root(folder: &Path) -> PathBuf {
     folder.ancestors().find(|folder| is_marked(folder)).unwrap_or(folder).to_owned()
+}
+
+/// The root of the project that the workflow `file` is in.
+pub fn project_of(file: &Path) -> PathBuf {
+    let folder = Path::new(".").join(templates::working_folder(file));
+    // If the folder is missing, loading the file says so.
+    project_root(&folder.canonicalize().unwrap_or(folder))
+}
+
+/// `typed` itself, unless that is no file and the name of a template.
+pub fn workflow_file(typed: &Path) -> PathBuf {
+    let template = || {
+        let (name, here) = (typed.to_str().filter(|_| !typed.is_file())?, std::env::current_dir().ok()?);
+        let file = templates::all(&project_root(&here)).remove(name)?;
+        Some(file.strip_prefix(here).unwrap_or(&file).to_owned())
+    };
+    template().unwrap_or_else(|| typed.to_owned())
 }
 
 /// The project whose runs a command in `folder` means. After `wf run jobs/flow.yaml` with nothing to mark

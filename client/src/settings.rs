@@ -7,11 +7,16 @@ use std::{
 };
 
 use serde::Deserialize;
+use toml::Spanned;
 use wf_proto::{SlotKind, Slots, limits};
-use wf_workflow::plan::Models;
+use wf_workflow::{
+    Library,
+    plan::{Flags, McpServer},
+};
 
 use crate::{
     Error, Result,
+    model_settings::{self, ModelSetting},
     project::{SETTINGS_FILE, STATE_DIR},
 };
 
@@ -22,7 +27,7 @@ pub struct Settings {
     pub state_dir: PathBuf,
     pub python: PathBuf,
     pub slots: Slots,
-    pub models: Models,
+    pub library: Library,
     /// From the project's root.
     pub requirements: Option<PathBuf>,
     pub blob_url: Option<String>,
@@ -46,6 +51,7 @@ pub struct Overrides {
     pub slots: Vec<(SlotKind, usize)>,
     /// Work in a copy of the project, as a cluster does.
     pub is_isolated: bool,
+    pub flags: Flags,
 }
 
 /// One `wf.toml`, or the environment in its shape.
@@ -61,8 +67,8 @@ struct Layer {
     model: Option<String>,
     python: PythonLayer,
     slots: std::collections::HashMap<SlotKind, NonZeroU16>,
-    /// Aliases.
-    models: BTreeMap<String, String>,
+    models: BTreeMap<String, Spanned<ModelSetting>>,
+    mcp: BTreeMap<String, Spanned<McpServer>>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -111,10 +117,21 @@ impl Layer {
         let text = wf_workflow::read_text(&path, &limits::FILE_BYTES);
         let text = text.map_err(|cause| Error::Usage(format!("cannot read {}: {cause}", path.display())))?;
         // The line itself is not shown, as it may hold a password.
-        let layer: Self = toml::from_str(&text).map_err(|error| {
-            let line = text[..error.span().map_or(0, |span| span.start)].split('\n').count();
-            Error::Usage(format!("{}:{line}: {}", path.display(), error.message()))
-        })?;
+        let refuse = |start: usize, cause: &str| {
+            Error::Usage(format!("{}:{}: {cause}", path.display(), text[..start].split('\n').count()))
+        };
+        let layer: Self = toml::from_str(&text)
+            .map_err(|error| refuse(error.span().map_or(0, |span| span.start), error.message()))?;
+        for (name, model) in &layer.models {
+            model
+                .get_ref()
+                .check()
+                .map_err(|cause| refuse(model.span().start, &format!("the model `{name}`: {cause}")))?;
+        }
+        for (name, server) in &layer.mcp {
+            model_settings::check_server(name, server.get_ref())
+                .map_err(|cause| refuse(server.span().start, &cause))?;
+        }
         Ok(layer.anchored(folder))
     }
 
@@ -160,8 +177,22 @@ impl Settings {
             (None, Some(_)) => return Err(half("WF_REDIS_URL", "WF_AMQP_URL")),
         };
 
-        let mut models = Models { default: text(|layer| &layer.model), ..Models::default() };
-        models.aliases.extend(layers.iter().rev().flat_map(|layer| layer.models.clone()));
+        let mut library = Library::default();
+        library.models.default = text(|layer| &layer.model);
+        for Layer { models, mcp, .. } in layers.iter().rev() {
+            models
+                .iter()
+                .for_each(|(name, model)| library.models.define(name.clone(), model.get_ref().0.clone()));
+            library.mcp.extend(mcp.iter().map(|(name, server)| (name.clone(), server.get_ref().clone())));
+        }
+        let own_folders = [
+            user_folder("XDG_CONFIG_HOME", ".config"),
+            std::env::home_dir().map(|home| home.join(".claude")),
+        ];
+        library.agent_folders =
+            own_folders.into_iter().flatten().map(|folder| folder.join("agents")).collect();
+        model_settings::check_targets(&library.models)
+            .map_err(|cause| Error::Usage(format!("{SETTINGS_FILE}: {cause}")))?;
         let slots = Slots::from_fn(|kind| {
             let flag = overrides.slots.iter().rfind(|(of, _)| *of == kind).map(|(_, count)| *count);
             flag.or(layers.iter().find_map(|layer| layer.slots.get(&kind)).map(|count| count.get().into()))
@@ -178,7 +209,7 @@ impl Settings {
                 .find_map(|layer| layer.python.interpreter.clone())
                 .unwrap_or_else(|| "python3".into()),
             slots,
-            models,
+            library,
             cache_dir: user_folder("XDG_CACHE_HOME", ".cache")
                 .unwrap_or_else(|| std::env::temp_dir().join("wf")),
             requirements: layers[1].python.requirements.clone(),

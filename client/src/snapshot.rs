@@ -8,17 +8,16 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use wf_backend::Backend;
+use wf_backend::{Backend, files::holds_secrets};
 use wf_proto::{Blob, CHUNK_BYTES, Object, Snapshot, SnapshotEntry, Value, codec, limits};
 use wf_workflow::{
-    Plan, Template, matching_files, normalize,
+    Plan, Template,
+    library::thoughts,
+    matching_files, normalize,
     plan::{ROOT, Source},
 };
 
-use crate::{
-    Error, Result,
-    project::{SETTINGS_FILE, STATE_DIR},
-};
+use crate::{Error, Result, project::STATE_DIR};
 
 /// Uploads what the store lacks of the project, and returns the snapshot as a blob yet to be stored.
 pub async fn take(backend: &Backend, root: &Path, plan: &Plan, rows: &[Object]) -> Result<Blob> {
@@ -42,6 +41,14 @@ pub async fn take(backend: &Backend, root: &Path, plan: &Plan, rows: &[Object]) 
                 .flat_map(folders)
                 .chain([(requirements.clone(), unread_file())]),
         );
+    }
+    if plan.nodes.iter().any(|node| node.prompt().is_some_and(|prompt| prompt.agency.is_some())) {
+        for thought in
+            thoughts::all(root).into_iter().filter(|thought| !root.join(&thought.path).is_symlink())
+        {
+            entries.extend(thought.path.parent().into_iter().flat_map(folders));
+            entries.insert(thought.path, unread_file());
+        }
     }
     entries.extend(named_by_inputs(root, plan, rows)?);
     let files = entries.iter().filter(|(_, entry)| matches!(entry, SnapshotEntry::File { .. }));
@@ -85,18 +92,6 @@ pub async fn take(backend: &Backend, root: &Path, plan: &Plan, rows: &[Object]) 
     }
     backend.upload(pending).await?;
     Ok(Blob::new(codec::encode(&Snapshot(entries.into_iter().collect()))))
-}
-
-pub(crate) fn holds_secrets(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| {
-        let names_services = || {
-            std::fs::read_to_string(path)
-                .is_ok_and(|text| text.contains("amqp_url") || text.contains("redis_url"))
-        };
-        name == ".env"
-            || name.to_string_lossy().starts_with(".env.")
-            || (name == SETTINGS_FILE && names_services())
-    })
 }
 
 fn outside(root: &Path) -> String {

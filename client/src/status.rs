@@ -7,11 +7,14 @@ use std::{
 
 use wf_backend::{Claim, members::Roster};
 use wf_proto::{
-    Mask, NodeId, Packed, RunId, RunStatus, Tally, TaskError, TaskRecord, TaskStatus, Usage, Value,
+    Mask, NodeId, Object, Packed, RunId, RunStatus, Tally, TaskError, TaskRecord, TaskStatus, Usage, Value,
 };
 use wf_workflow::{
     Plan,
-    plan::{Body, Called, ROOT, child_path, fallback_path, item_indexes, item_path, parent_path},
+    plan::{
+        Body, Called, ROOT, call_numbers, call_path, child_path, fallback_path, item_indexes, item_path,
+        parent_path,
+    },
 };
 
 use crate::{Client, Result, Run};
@@ -30,7 +33,8 @@ pub struct RunView {
 pub struct TaskView {
     pub path: String,
     pub node: NodeId,
-    /// With the status and reason that follow from claims and edges, which the store does not spell out.
+    /// With the status and reason that follow from claims and edges, which the store does not spell out,
+    /// and with the usage of the tasks inside it.
     pub record: TaskRecord,
 }
 
@@ -44,6 +48,8 @@ struct Walk<'a> {
     records: BTreeMap<String, TaskRecord>,
     claims: BTreeMap<String, Option<Claim>>,
     tasks: Vec<TaskView>,
+    /// By those.
+    used: Usage,
 }
 
 impl Walk<'_> {
@@ -67,7 +73,15 @@ impl Walk<'_> {
                     body.into_iter().for_each(|body| self.add(path.clone(), body, None));
                 }
             }
-            _ => {}
+            _ if self.plan.nodes[node].calls.is_empty() => {}
+            _ => {
+                for (number, id) in call_numbers(&self.records, path) {
+                    self.plan
+                        .callee(node, &id)
+                        .into_iter()
+                        .for_each(|task| self.add(call_path(path, number, &id), task, None));
+                }
+            }
         }
     }
 
@@ -80,7 +94,9 @@ impl Walk<'_> {
         let unmet = unmet.chain(node.joined_by.filter(|&join| status(join) == TaskStatus::Pending));
         match (&node.called, &unmet.map(|other| &self.plan.nodes[other].id).collect::<Vec<_>>()[..]) {
             (Some(Called::Hook), _) => Some("it is a hook, and waits to be called".into()),
-            (Some(_), _) => Some("it is a fallback, and runs inside a task that calls it".into()),
+            (Some(called), _) => {
+                Some(format!("it is a {}, and runs inside a task that calls it", called.role()))
+            }
             (_, []) => None,
             (_, [only]) => Some(format!("it waits for `{only}`")),
             (_, [first, more @ ..]) => Some(format!("it waits for `{first}` and {} more", more.len())),
@@ -130,6 +146,8 @@ impl Walk<'_> {
         let has_begun = record.fingerprint != Default::default()
             && !matches!(stored, TaskStatus::Skipped | TaskStatus::Pending);
         let fallback = self.plan.nodes[node].fallback().filter(|_| record.fell_back);
+        let (own, used_before) = (self.tasks.len(), self.used);
+        self.used += record.usage;
         self.tasks.push(TaskView { path: path.clone(), node, record });
         if has_begun {
             self.inside(&path, node);
@@ -137,6 +155,7 @@ impl Walk<'_> {
         if let Some(fallback) = fallback {
             self.add(fallback_path(&path, &self.plan.nodes[fallback].id), fallback, None);
         }
+        self.tasks[own].record.usage = self.used.less(used_before);
     }
 }
 
@@ -165,6 +184,7 @@ impl Client {
             records,
             claims,
             tasks: Vec::new(),
+            used: Usage::default(),
         };
         walk.inside("", ROOT);
         let tasks = walk.tasks;
@@ -191,7 +211,7 @@ impl Client {
         Ok(Some(TaskView { path: path.to_owned(), node, record }))
     }
 
-    async fn unpack(&self, packed: Option<&Packed>) -> Result<Value> {
+    pub(crate) async fn unpack(&self, packed: Option<&Packed>) -> Result<Value> {
         match packed {
             Some(packed) => Ok(self.backend.values.unpack(packed).await?),
             None => Ok(Value::Null),
@@ -208,8 +228,24 @@ impl Client {
         Ok(result_json(&run.id, run.state.status, self.outputs(run).await?, run.state.error.as_ref()))
     }
 
-    /// One entry of `tasks` in `wf status --json`.
-    pub async fn task_json(
+    /// What `wf status --json` prints.
+    pub async fn status_json(&self, run: Run) -> Result<Value> {
+        let view = self.view(run).await?;
+        let mut tasks = Object::with_capacity(view.tasks.len());
+        for task in &view.tasks {
+            tasks.insert(task.path.as_str().into(), self.task_json(&view, task).await?);
+        }
+        let about = view.plan.nodes[ROOT]
+            .about
+            .as_object()
+            .into_iter()
+            .flatten()
+            .map(|(key, value)| (&**key, value.clone()));
+        let more = [("outputs", view.mask.value(self.outputs(&view.run).await?)), ("tasks", tasks.into())];
+        Ok(Value::object(view.run.summary().into_iter().chain(about).chain(more)))
+    }
+
+    async fn task_json(
         &self,
         RunView { plan, mask, .. }: &RunView,
         TaskView { node, record, .. }: &TaskView,
@@ -230,9 +266,10 @@ impl Client {
             ("ended_at", record.ended_at.map(|at| at.to_string()).into()),
         ];
         let usage = (record.usage.calls > 0).then(|| ("usage", usage_json(record.usage)));
+        let cached = record.is_cached.then(|| ("cached", true.into()));
         let names = [("id", record.label.as_deref()), ("state", record.state.as_deref())];
         let names = names.into_iter().filter_map(|(key, name)| Some((key, name?.into())));
-        Ok(Value::object(fields.into_iter().chain(usage).chain(names).chain(about)))
+        Ok(Value::object(fields.into_iter().chain(usage).chain(cached).chain(names).chain(about)))
     }
 }
 
@@ -246,12 +283,16 @@ pub fn result_json(id: &RunId, status: RunStatus, outputs: Value, error: Option<
     ])
 }
 
-fn usage_json(usage: Usage) -> Value {
+pub fn usage_json(usage: Usage) -> Value {
     Value::object([
         ("calls", usage.calls.into()),
         ("input_tokens", usage.input_tokens.into()),
         ("output_tokens", usage.output_tokens.into()),
-        ("total_tokens", usage.input_tokens.saturating_add(usage.output_tokens).into()),
+        ("total_tokens", usage.tokens().into()),
+        ("cache_read_tokens", usage.cache_read_tokens.into()),
+        ("cache_write_tokens", usage.cache_write_tokens.into()),
+        ("cost_usd", usage.known_cost().map(|cost| cost.as_f64()).into()),
+        ("unpriced_calls", usage.calls.saturating_sub(usage.priced_calls).into()),
     ])
 }
 

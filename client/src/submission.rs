@@ -6,10 +6,10 @@ use std::{
     time::SystemTime,
 };
 
-use wf_proto::{Object, Packer, RunSpec, Timestamp};
-use wf_workflow::{Arguments, Diagnostics, Loaded, Plan};
+use wf_proto::{Hash, Object, Packer, RunSpec, Timestamp};
+use wf_workflow::{Arguments, Diagnostics, Loaded, Plan, TestFile, plan::Flags};
 
-use crate::{Client, Error, Overrides, Result, Settings, project_root};
+use crate::{Client, Error, Overrides, Result, Settings, budget, project::project_of, workflow_file};
 
 /// Nothing has been stored or run.
 pub struct Submission {
@@ -29,11 +29,10 @@ pub struct Submission {
 impl Submission {
     /// Loads a workflow under its project's settings, and also returns the project's root.
     pub fn load(file: &Path, overrides: &Overrides) -> Result<(Loaded, PathBuf, Settings)> {
-        let folder = Path::new(".").join(file.parent().unwrap_or(Path::new("")));
-        // If the folder is missing, loading the file says so.
-        let root = project_root(&folder.canonicalize().unwrap_or(folder));
+        let file = &workflow_file(file);
+        let root = project_of(file);
         let settings = Settings::load(&root, overrides)?;
-        Ok((wf_workflow::load(file, &root, settings.models.clone())?, root, settings))
+        Ok((wf_workflow::load(file, &root, settings.library.clone())?, root, settings))
     }
 
     /// With `each`, for every row of that file.
@@ -54,6 +53,24 @@ impl Submission {
         Self::bound_by(file, overrides, true, |_| Ok(vec![Object::new()]))
     }
 
+    /// The workflow of the test in `file`, with its mocks. It runs here, with its state in `state_dir`, whatever the settings say.
+    pub fn of_test(file: &Path, test: &TestFile, state_dir: &Path) -> Result<Self> {
+        let beside = file.with_file_name(&test.workflow);
+        let workflow = if beside.is_file() || workflow_file(&test.workflow) == test.workflow {
+            &beside
+        } else {
+            &test.workflow
+        };
+        let overrides = Overrides { state_dir: Some(state_dir.into()), ..Overrides::default() };
+        let mut submission = Self::bound_by(workflow, &overrides, false, |loaded| {
+            loaded.plan.models.default.get_or_insert_with(|| "openai/mock".into());
+            test.install(&mut loaded.plan).map(|parameters| vec![parameters])
+        })?;
+        (submission.settings.services, submission.settings.blob_url, submission.is_in_place) =
+            (None, None, !test.is_isolated);
+        Ok(submission)
+    }
+
     fn bound_by(
         file: &Path,
         overrides: &Overrides,
@@ -62,11 +79,15 @@ impl Submission {
     ) -> Result<Self> {
         let began = SystemTime::now().into();
         let (mut loaded, root, settings) = Self::load(file, overrides)?;
-        let file =
-            std::path::absolute(file).ok().filter(|file| file.to_str().is_some() && root.to_str().is_some());
+        let file = std::path::absolute(workflow_file(file))
+            .ok()
+            .filter(|file| file.to_str().is_some() && root.to_str().is_some());
         let file = file
             .ok_or_else(|| Error::Usage(format!("a name in {} is not UTF-8; rename it", root.display())))?;
+        (loaded.plan.flags, loaded.plan.cache_scope) =
+            (overrides.flags, Hash::short(root.as_os_str().as_encoded_bytes()));
         let rows = bind(&mut loaded)?;
+        budget::insist_on_prices(&loaded.plan, "")?;
         if let Some(requirements) = &settings.requirements {
             let inside = wf_workflow::normalize(requirements)
                 .filter(|inside| requirements.is_relative() && root.join(inside).is_file());
@@ -130,6 +151,7 @@ impl Client {
         let overrides = Overrides {
             model: overrides.model.clone().or(spec.model.clone()),
             is_isolated: !spec.project.is_in_place(),
+            flags: Flags { budget: overrides.flags.budget.or(earlier.flags.budget), ..earlier.flags },
             ..overrides.clone()
         };
         let here = std::env::current_dir().unwrap_or_default();

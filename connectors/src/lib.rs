@@ -1,3 +1,5 @@
-//! Clients of outside services. They know nothing of runs and tasks.
+//! Clients of outside services. Nothing here knows of runs or tasks.
 
+mod http;
+pub mod mcp;
 pub mod model;

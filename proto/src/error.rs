@@ -23,6 +23,10 @@ pub enum ErrorCode {
     NotFound,
     /// The provider account has no credit left.
     Quota,
+    /// The next model call would pass a budget.
+    Budget,
+    /// In a test, the task would reach outside.
+    Unmocked,
     Truncated,
     Refused,
     /// The process that ran the task died.
@@ -36,7 +40,7 @@ pub enum ErrorCode {
 }
 
 impl ErrorCode {
-    pub const ALL: [Self; 16] = [
+    pub const ALL: [Self; 18] = [
         Self::Execution,
         Self::Timeout,
         Self::Transient,
@@ -46,6 +50,8 @@ impl ErrorCode {
         Self::InvalidInput,
         Self::NotFound,
         Self::Quota,
+        Self::Budget,
+        Self::Unmocked,
         Self::Truncated,
         Self::Refused,
         Self::Crashed,
@@ -66,6 +72,8 @@ impl ErrorCode {
             Self::InvalidInput => "invalid_input",
             Self::NotFound => "not_found",
             Self::Quota => "quota",
+            Self::Budget => "budget",
+            Self::Unmocked => "unmocked",
             Self::Truncated => "truncated",
             Self::Refused => "refused",
             Self::Crashed => "crashed",
@@ -74,6 +82,11 @@ impl ErrorCode {
             Self::TaskFailed => "task_failed",
             Self::Internal => "internal",
         }
+    }
+
+    /// Whether it stops the whole run, whatever the task's policies say.
+    pub fn halts(self) -> bool {
+        matches!(self, Self::Quota | Self::Budget | Self::Unmocked)
     }
 
     pub fn because(self, message: impl Into<String>) -> TaskError {

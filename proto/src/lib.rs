@@ -11,7 +11,7 @@ pub mod limits;
 mod mask;
 pub mod measure;
 mod message;
-mod model;
+pub mod model;
 mod packed;
 mod record;
 mod status;
@@ -24,13 +24,14 @@ pub use ids::{Hash, NodeId, RunId, Token};
 pub use lane::{Lane, Pool, SlotKind, Slots, check_name};
 pub use mask::{Mask, shorten};
 pub use message::{
-    Command, Delivery, FileEvent, Inbound, LogChunk, Member, Outcome, OutputFile, Phase, Report, Resume, Role,
+    Call, Calls, Command, Delivery, FileEvent, Inbound, LogChunk, Member, Outcome, OutputFile, Phase, Report,
+    Resume, Role,
 };
-pub use model::{Model, Provider};
+pub use model::{Budget, Dollars, Model, Provider, Usage};
 pub use packed::{Blob, Packed, Packer};
 pub use record::{
     Batch, CHUNK_BYTES, Fingerprint, MapProgress, Opened, PAGE_ITEMS, Progress, Project, RunSpec, RunState,
-    SealedPage, Snapshot, SnapshotEntry, Tally, TaskRecord, Usage,
+    SealedPage, Snapshot, SnapshotEntry, Tally, TaskRecord,
 };
 pub use status::{RunStatus, TaskStatus};
 pub use time::{Timestamp, format_duration};

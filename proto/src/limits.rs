@@ -21,6 +21,7 @@ pub static TASKS: Limit = Limit::new("a workflow", 200_000, "tasks", 1, "WF_MAX_
 pub static NESTING: Limit = Limit::new("nesting", 32, "levels", 1, "WF_MAX_NESTING");
 pub static MAP_ITEMS: Limit = Limit::new("a map", 5_000_000, "items", 1, "WF_MAX_MAP_ITEMS");
 pub static LOOP_ROUNDS: Limit = Limit::new("a loop or machine", 1000, "rounds", 1, "WF_MAX_LOOP_ROUNDS");
+pub static AGENT_TURNS: Limit = Limit::new("an agent", 200, "turns", 1, "WF_MAX_AGENT_TURNS");
 pub static VALUE_BYTES: Limit = Limit::new("one value", 256, "MiB", MIB, "WF_MAX_VALUE_MIB");
 pub static SNAPSHOT_BYTES: Limit = Limit::new("a snapshot", 1024, "MiB", MIB, "WF_MAX_SNAPSHOT_MIB");
 pub static REQUEST_BYTES: Limit = Limit::new("a request", 32, "MiB", MIB, "WF_MAX_REQUEST_MIB");
@@ -28,12 +29,13 @@ pub static LOG_BYTES: Limit = Limit::new("the log of one attempt", 8, "MiB", MIB
 pub static EVALUATION_MILLIS: Limit =
     Limit::new("an expression or template", 5, "seconds", 1000, "WF_MAX_EVALUATION_SECONDS");
 
-static ALL: [&Limit; 10] = [
+static ALL: [&Limit; 11] = [
     &FILE_BYTES,
     &TASKS,
     &NESTING,
     &MAP_ITEMS,
     &LOOP_ROUNDS,
+    &AGENT_TURNS,
     &VALUE_BYTES,
     &SNAPSHOT_BYTES,
     &REQUEST_BYTES,

@@ -87,11 +87,29 @@ pub enum Outcome {
         error: TaskError,
         checkpoint: Option<Packed>,
     },
-    /// Deliver the same attempt again later. Without a time, the scheduler backs off by itself.
+    /// Deliver the same attempt again then.
     Suspended {
-        until: Option<Timestamp>,
-        cause: TaskError,
+        until: Timestamp,
+        reason: String,
     },
+    /// Run these tasks inside this one, and then deliver the same attempt again. Its checkpoint is then
+    /// `{conversation, ended}`, with `{number, value}` or `{number, error}` for each call.
+    Called(Calls),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Calls {
+    /// Calls are numbered within it. Those of another conversation are forgotten.
+    pub conversation: u64,
+    pub pending: Vec<Call>,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Call {
+    pub number: usize,
+    /// The id of the task.
+    pub task: Arc<str>,
+    pub arguments: Packed,
 }
 
 impl From<TaskError> for Outcome {
@@ -110,6 +128,8 @@ pub struct Report {
     pub label: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub usage: Usage,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_cached: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -146,9 +166,26 @@ impl Resume {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Inbound {
-    Start { run: RunId, spec: Box<RunSpec>, checked: bool },
-    Command { run: RunId, id: String, command: Command },
-    Report { run: RunId, report: Report },
+    Start {
+        run: RunId,
+        spec: Box<RunSpec>,
+        checked: bool,
+    },
+    Command {
+        run: RunId,
+        id: String,
+        command: Command,
+    },
+    Report {
+        run: RunId,
+        report: Report,
+    },
+    /// An agent has finished a turn, and goes on.
+    Used {
+        run: RunId,
+        token: Token,
+        usage: Usage,
+    },
 }
 
 /// A piece of what a task printed.
@@ -171,6 +208,9 @@ pub struct OutputFile {
     /// Whether it may replace a file that the run has not written.
     pub overwrites: bool,
     pub written_at: Timestamp,
+    /// An agent has removed it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_removed: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

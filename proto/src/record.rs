@@ -1,11 +1,12 @@
 //! What the store holds about runs and tasks.
 
-use std::{ops::AddAssign, path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Hash, Packed, Pool, RunStatus, TaskError, TaskStatus, Timestamp, Token, is_default, trace::RunTrace,
+    Calls, Hash, Packed, Pool, RunStatus, TaskError, TaskStatus, Timestamp, Token, Usage, is_default,
+    trace::RunTrace,
 };
 
 /// The items and the values of a map are stored in pages of this many.
@@ -183,9 +184,6 @@ pub struct TaskRecord {
     /// Workers lost while they held this attempt.
     #[serde(skip_serializing_if = "is_default")]
     pub losses: u32,
-    /// Suspensions of this attempt.
-    #[serde(skip_serializing_if = "is_default")]
-    pub pauses: u32,
     /// The one delivery whose result counts.
     #[serde(skip_serializing_if = "is_default")]
     pub token: Option<Token>,
@@ -223,7 +221,7 @@ pub struct TaskRecord {
     /// How the task had ended before a resume put it in doubt. If its basis turns out the same, that stands.
     #[serde(skip_serializing_if = "is_default")]
     pub kept: Option<Box<TaskRecord>>,
-    /// A map's item, kept while its task is under way so that a restart need not load its page.
+    /// A map's item or a call's arguments, kept while its task is under way so that a restart need not load its page.
     #[serde(skip_serializing_if = "is_default")]
     pub item: Option<Packed>,
     #[serde(skip_serializing_if = "is_default")]
@@ -233,6 +231,12 @@ pub struct TaskRecord {
     pub tally: Option<Box<Tally>>,
     #[serde(skip_serializing_if = "is_default")]
     pub checkpoint: Option<Packed>,
+    /// For an agent that has called tasks, those that it still waits for.
+    #[serde(skip_serializing_if = "is_default")]
+    pub calls: Option<Box<Calls>>,
+    /// Its result is that of an identical, earlier task.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_cached: bool,
     #[serde(skip_serializing_if = "is_default")]
     pub outputs: Option<Packed>,
     #[serde(skip_serializing_if = "is_default")]
@@ -298,22 +302,5 @@ impl Fingerprint {
 
     pub fn gives_other_outputs(self, other: Self) -> bool {
         self != Self::default() && self.2 != other.2
-    }
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Usage {
-    pub calls: u64,
-    /// Cached tokens included.
-    pub input_tokens: u64,
-    pub output_tokens: u64,
-}
-
-impl AddAssign for Usage {
-    fn add_assign(&mut self, other: Self) {
-        self.calls += other.calls;
-        self.input_tokens = self.input_tokens.saturating_add(other.input_tokens);
-        self.output_tokens = self.output_tokens.saturating_add(other.output_tokens);
     }
 }

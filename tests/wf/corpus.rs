@@ -1,4 +1,4 @@
-//! The specification's own examples, unchanged, if `WF_TEST_CORPUS` names a folder that holds them.
+//! The specification's own examples and public agent files, unchanged, if `WF_TEST_CORPUS` names a folder that holds them.
 
 use std::path::Path;
 
@@ -55,4 +55,29 @@ fn the_second_example_s_errors_are_reported_at_their_lines() {
         .says(&place("tasks.implement."))
         .says(&place("flowspace.tree"))
         .says("prompts/plan-");
+}
+
+#[test]
+fn every_public_agent_file_loads() {
+    let Some(corpus) = std::env::var_os("WF_TEST_CORPUS") else { return };
+    let sandbox = Sandbox::embedded();
+    crate::examples::copy(&Path::new(&corpus).join("agents"), &sandbox.project().join(".claude/agents"));
+    let listed = sandbox.wf(&["agents", "list", "--json"]).lacks("warning:").json();
+    let own: Vec<_> =
+        listed.as_array().unwrap().iter().filter(|agent| agent["source"] != "built in").collect();
+    assert_eq!(own.len(), 36);
+    for agent in own {
+        let name = agent["name"].as_str().unwrap();
+        let shown = sandbox.wf(&["agents", "show", name, "--json"]).json();
+        assert!(
+            shown["system_prompt"]
+                .as_str()
+                .is_some_and(|text| text.len() > 100 && !text.starts_with("name:")),
+            "{name}"
+        );
+        assert!(shown["description"] != "" || name == "sdd-spec-writer", "{name}");
+        sandbox
+            .flow(&json!({"tasks": [{"id": "a", "prompt": {"agent": name, "template": "Go"}}]}).to_string());
+        sandbox.wf(&["validate", "flow.yaml"]).exits(0);
+    }
 }

@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use crate::support::{Sandbox, json, model};
 
-in_both_modes!(quickstart, archive, enrich, label, shrink, planning_takes_each_of_its_three_routes);
+in_both_modes!(quickstart, answer, archive, enrich, label, shrink, planning_takes_each_of_its_three_routes);
 
 pub fn copy(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
@@ -26,8 +26,9 @@ fn with_examples(sandbox: &Sandbox) -> &Sandbox {
 #[test]
 fn every_example_has_a_test() {
     let examples = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("examples")).unwrap().flatten();
-    for name in
-        examples.map(|entry| entry.file_name().into_string().unwrap()).filter(|name| name.ends_with(".yaml"))
+    for name in examples
+        .map(|entry| entry.file_name().into_string().unwrap())
+        .filter(|name| name.ends_with(".yaml") && !name.ends_with(".test.yaml"))
     {
         assert!(include_str!("examples.rs").contains(&format!("\"examples/{name}\"")), "nothing runs {name}");
     }
@@ -46,6 +47,19 @@ fn quickstart(sandbox: Sandbox) {
         report,
         json!({"files": 1, "lines": {"code": 2, "comment": 1, "blank": 1}, "largest": {"../src/a b.py": 2}})
     );
+}
+
+fn answer(mut sandbox: Sandbox) {
+    let _model = model::script(&mut sandbox, |asked| match &asked.results[..] {
+        [] => model::call("count_lines", json!({"ending": "py"})),
+        said => model::text(json!({"answer": said[0], "files": []})),
+    });
+    with_examples(&sandbox)
+        .wf(&["run", "examples/answer.yaml", "-p", "question=How long?"])
+        .exits(0)
+        .lacks("warning")
+        .prints("quickstart.py");
+    sandbox.wf(&["test", "examples"]).exits(0).prints("ok examples/answer.test.yaml");
 }
 
 fn archive(sandbox: Sandbox) {

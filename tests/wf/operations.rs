@@ -67,6 +67,7 @@ fn metrics_and_health_follow_the_work() {
           - {id: each, depends_on: ask, iterator: {over: "[1..100]"}, task: {shell: "gate go"}}
     "#,
     );
+    sandbox.file("wf.toml", "[models.'openai/stand-in']\nprice = {call = 0.25}");
     let (scheduler, worker) =
         (sandbox.start_node(&["scheduler"]), sandbox.start_node(&["worker", "--slots", "shell=2"]));
     let (of_scheduler, of_worker) = (address_of(&scheduler), address_of(&worker));
@@ -82,6 +83,8 @@ fn metrics_and_health_follow_the_work() {
             "wf_partitions 16",
             "wf_retries_total 1",
             r#"wf_model_tokens_total{direction="input"} 20"#,
+            r#"wf_model_cached_tokens_total{direction="read"} 6"#,
+            "wf_model_cost_usd_total 0.5",
         ],
     );
     wait_for_metrics(

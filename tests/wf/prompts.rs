@@ -33,19 +33,23 @@ fn each_api_gets_the_request_as_written(mut sandbox: Sandbox) {
           - {id: list, depends_on: judge, prompt: {template: List, parser: lines}}
         outputs: {ripe: $.tasks.judge.outputs.ripe, list: $.tasks.list.outputs.result}
     "#);
-    assert_eq!(sandbox.run().says("30 tokens in, 15 out").json(), json!({"ripe": true, "list": ["a", "b"]}));
+    assert_eq!(
+        sandbox.run().says("30 tokens in (9 cached), 15 out").json(),
+        json!({"ripe": true, "list": ["a", "b"]})
+    );
     let (bodies, requests) = (bodies(&model), model.requests());
     let messages =
         json!([{"role": "system", "content": "Be brief"}, {"role": "user", "content": "Name a fruit"}]);
     assert_eq!(
         bodies[0],
-        json!({"model": "stand-in", "messages": messages, "max_tokens": 9, "temperature": 0.5})
+        json!({"model": "stand-in", "messages": messages, "max_tokens": 9, "temperature": 0.5, "stream": true, "stream_options": {"include_usage": true}})
     );
     assert_eq!(
         bodies[1],
         json!({
             "model": "large-1",
             "max_tokens": 4096,
+            "stream": true,
             "messages": [{"role": "user", "content": "Is {{ pear }} ripe?\n[1,\"<2>\"]"}],
             "system": "Reply with only a JSON object that has these fields: ripe.",
         })

@@ -86,7 +86,7 @@ fn a_terminal_shows_live_progress(mut sandbox: Sandbox) {
         "python3",
         &["-uc", on_terminal, Sandbox::WF, "run", "flow.yaml"],
     );
-    for shown in ["10 tokens in, 5 out", "1 running", "running: each[", "/400 ETA "] {
+    for shown in ["10 tokens in (3 cached), 5 out", "1 running", "running: each[", "/400 ETA "] {
         wait_until(&format!("the screen shows {shown:?}"), || run.stdout().contains(shown));
     }
     sandbox.open_gate("go");

@@ -120,6 +120,29 @@ fn a_run_is_one_tree_of_spans_across_processes_and_resumes(mut sandbox: Sandbox)
 }
 
 #[test]
+fn each_turn_and_tool_call_of_an_agent_is_a_span_with_its_cost() {
+    let receiver = Server::start(|_, _| Response { status: 200, headers: vec![], body: String::new() });
+    let mut sandbox = Sandbox::embedded();
+    let _model = model::in_turns(&mut sandbox, vec![("read", serde_json::json!({"path": "confidential"}))]);
+    sandbox.env("OTEL_EXPORTER_OTLP_ENDPOINT", &receiver.url).env("OTEL_EXPORTER_OTLP_TIMEOUT", "60000");
+    sandbox.file("wf.toml", "[models.'openai/stand-in']\nprice = {call = 0.25}");
+    sandbox.flow("tasks: [{id: ask, prompt: {agent: researcher, template: Go}}]").run().exits(0);
+    let spans = spans(&receiver);
+    let of = |name: &str, key: &str| {
+        let named = spans.iter().filter(|(_, span)| span.name == name);
+        named.map(|(_, span)| attributes(&span.attributes)[key].clone()).collect::<Vec<_>>().join(" ")
+    };
+    assert_eq!(
+        [of("chat stand-in", "wf.agent.turn"), of("execute_tool read", "gen_ai.agent.name")],
+        ["1 2", "researcher"]
+    );
+    for (name, cost) in [("chat stand-in", "(0.25)"), ("task ask", "(0.5)"), ("run flow", "(0.5)")] {
+        assert!(of(name, "wf.usage.cost_usd").contains(cost), "{name}");
+    }
+    assert!(!format!("{spans:?}").contains("confidential"));
+}
+
+#[test]
 fn a_collector_that_never_answers_holds_up_no_run() {
     let silent = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let mut sandbox = Sandbox::embedded();

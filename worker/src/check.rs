@@ -1,17 +1,22 @@
-//! Before a run's first task: every key is there, and every function imports and takes its inputs.
+//! Before a run's first task: every key and MCP tool is there, and every function imports and takes its inputs.
 
 use std::{
     collections::{HashMap, hash_map::Entry},
     path::Path,
 };
 
-use wf_proto::{ErrorCode, NodeId, Pool, TaskError};
+use wf_proto::{ErrorCode, NodeId, Pool, Provider, TaskError};
 use wf_workflow::{
     Plan,
-    plan::{Node, OnError, Prompt, Step},
+    plan::{Node, Step},
 };
 
-use crate::Executors;
+use crate::{
+    Executors,
+    log::TaskLog,
+    prompt::check_program,
+    tools::mcp::{Server, servers_of},
+};
 
 const MOST_SHOWN: usize = 20;
 
@@ -28,7 +33,7 @@ impl Executors {
     ) -> Result<(), TaskError> {
         let finished: std::collections::HashSet<&NodeId> = finished.iter().collect();
         let environment = self.environments.get(code, plan.requirements.as_deref()).await?;
-        let mut signatures = HashMap::new();
+        let (mut signatures, mut servers) = (HashMap::new(), HashMap::new());
         // A cause that many tasks share is told once, at the first of them.
         let mut problems: indexmap::IndexMap<String, &Node> = indexmap::IndexMap::new();
         for (id, node) in plan.nodes.iter().enumerate().filter(|(id, node)| {
@@ -36,7 +41,9 @@ impl Executors {
                 && !plan.lineage(*id).any(|outer| finished.contains(&outer))
         }) {
             let checked = match node.step() {
-                Some(Step::Prompt(prompt)) => self.check_prompt(plan, prompt, &node.on_error),
+                // A test needs no key, and may mock a function that does not import.
+                _ if plan.mocks.is_some() => Ok(()),
+                Some(Step::Prompt(_)) => self.check_prompt(plan, id, work, &mut servers).await,
                 Some(Step::Function(function)) => {
                     let key = (plan.folder(id), &function.module, &function.name);
                     let signature = match signatures.entry(key) {
@@ -66,6 +73,7 @@ impl Executors {
                 problems.entry(error.message + &traceback.unwrap_or_default()).or_insert(node);
             }
         }
+        futures_util::future::join_all(servers.into_values().flatten().map(Server::close)).await;
         let lines: Vec<String> = problems
             .iter()
             .take(MOST_SHOWN)
@@ -74,16 +82,31 @@ impl Executors {
         if lines.is_empty() { Ok(()) } else { Err(ErrorCode::Setup.because(lines.join("\n"))) }
     }
 
-    /// A computed model is known only when its task runs.
-    fn check_prompt(&self, plan: &Plan, prompt: &Prompt, on_error: &OnError) -> Result<(), TaskError> {
-        let modified =
-            if let OnError::Modify(modification) = on_error { modification.model.as_ref() } else { None };
-        let modified =
-            modified.and_then(|model| model.fixed()?.as_str()).map(|name| plan.models.resolve(Some(name)));
-        prompt
-            .fixed_model(&plan.models)
-            .into_iter()
-            .chain(modified)
-            .try_for_each(|model| self.models.check(model?.provider))
+    /// A computed model is known only when its task runs. `servers` are those that have been started.
+    async fn check_prompt<'p>(
+        &self,
+        plan: &'p Plan,
+        id: NodeId,
+        root: &Path,
+        servers: &mut HashMap<&'p str, Result<Server, TaskError>>,
+    ) -> Result<(), TaskError> {
+        for model in plan.fixed_models(id) {
+            match model? {
+                model if model.provider == Provider::Command => check_program(&model, root)?,
+                model => wf_connectors::model::check(&model)?,
+            }
+        }
+        let agency = plan.nodes[id].prompt().and_then(|prompt| prompt.agency.as_ref());
+        let Some(rights) = agency.map(|agency| &agency.rights) else { return Ok(()) };
+        for name in servers_of(rights) {
+            let server = match servers.entry(name) {
+                Entry::Occupied(known) => known.into_mut(),
+                Entry::Vacant(new) => {
+                    new.insert(Server::start(self, plan, name, root, &TaskLog::new(self.mask.clone())).await)
+                }
+            };
+            server.as_ref().map_err(Clone::clone)?.granted(rights).map(drop)?;
+        }
+        Ok(())
     }
 }

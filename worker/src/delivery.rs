@@ -6,28 +6,30 @@ use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 use wf_backend::{Announcement, Claim, Message, Result, Txn, layout, persist};
 use wf_proto::{
-    Delivery, ErrorCode, FileEvent, LogChunk, Outcome, OutputFile, Packer, Phase, Report, TaskError, Usage,
-    Value,
+    Delivery, ErrorCode, FileEvent, Hash, LogChunk, Outcome, OutputFile, Packer, Phase, Report, TaskError,
+    Usage, Value,
     codec::DecodeError,
     environment,
     trace::{Span, SpanKind, SpanRef},
 };
 use wf_workflow::{
-    Context, Site,
-    plan::{Node, Source, Step},
+    Context, Plan, Site,
+    plan::{Node, Source, Step, Tool},
 };
 
 use crate::{
     attempt::{self, Attempt},
+    cache,
     log::TaskLog,
     output_files::OutputFiles,
-    prompt::Conversation,
     session::Session,
     workspace::Place,
 };
 
 /// Output waits this long for more, or for the task's end, before it is stored.
 const LOG_DELAY: Duration = Duration::from_millis(200);
+/// It waits longer where many tasks run, or thousands of streams would flood the store.
+const TASKS_PER_LOG_DELAY: usize = 250;
 
 pub struct Claimed {
     pub message: Message,
@@ -38,9 +40,14 @@ pub struct Claimed {
 
 /// What an execution leaves beside its outcome.
 #[derive(Default)]
-struct Yield {
-    packer: Packer,
-    usage: Usage,
+pub struct Yield {
+    pub packer: Packer,
+    /// What the scheduler has not been told of yet.
+    pub usage: Usage,
+    pub result: Option<Value>,
+    /// The result is from the cache.
+    pub is_cached: bool,
+    pub for_cache: Option<(Hash, cache::Entry)>,
     label: Option<String>,
     files: Vec<OutputFile>,
     /// Nothing in the workflow is sensitive.
@@ -69,7 +76,7 @@ impl Session {
         let streaming = async {
             loop {
                 log.written().await;
-                tokio::time::sleep(LOG_DELAY).await;
+                tokio::time::sleep(LOG_DELAY * (1 + self.running.len() / TASKS_PER_LOG_DELAY) as u32).await;
                 // A log is not worth holding up its task for.
                 _ = store_output(log.take()).await;
             }
@@ -86,7 +93,9 @@ impl Session {
         let panicked =
             |_| Err(ErrorCode::Internal.because("wf failed while running this task; please report it"));
         let mut outcome = executed.unwrap_or_else(panicked).unwrap_or_else(Outcome::from);
-        if let Outcome::Failed { error, .. } | Outcome::Suspended { cause: error, .. } = &mut outcome {
+        if let Outcome::Suspended { reason, .. } = &mut outcome {
+            *reason = worker.executors.mask.text(reason);
+        } else if let Outcome::Failed { error, .. } = &mut outcome {
             worker.executors.mask.error(error);
             if let Some(tail) = log.tail() {
                 error.details.insert(TaskError::LOG_TAIL.into(), tail.into());
@@ -115,17 +124,19 @@ impl Session {
             started_at: claim.at,
             label: left.label,
             usage: left.usage,
+            is_cached: left.is_cached,
         };
         let is_step = claimed.delivery.as_ref().is_ok_and(|delivery| delivery.phase == Phase::Execute);
         let announced = (is_step
             && !worker.backend.is_embedded()
-            && !matches!(report.outcome, Outcome::Suspended { .. }))
+            && !matches!(report.outcome, Outcome::Suspended { .. } | Outcome::Called(_)))
         .then(|| report.outcome.clone());
         let mut txn = worker.backend.finishing(&message.run, claim, report);
         left.files
             .into_iter()
             .for_each(|file| txn.append(&layout::files(&message.run), &FileEvent::Written(file)));
         txn.add_packed(&message.run, left.packer);
+        left.for_cache.iter().for_each(|(key, entry)| txn.cache(key, entry, &message.run, store.now()));
         add_output(&mut txn, output);
         // Refused means revoked, or already written by a try whose reply was lost. Either way it is over.
         let finishing = persist(|| store.commit(txn.clone()));
@@ -145,7 +156,7 @@ impl Session {
         span: Option<SpanRef>,
         left: &mut Yield,
     ) -> Result<Outcome, TaskError> {
-        let Claimed { message, stop, .. } = claimed;
+        let Claimed { message, claim, stop, .. } = claimed;
         let worker = &self.worker;
         let unreadable = |cause: &dyn std::fmt::Display| {
             ErrorCode::Internal.because(format!("a worker cannot read this task's message: {cause}"))
@@ -160,7 +171,7 @@ impl Session {
                 None => Value::Null,
             };
             let needs_files =
-                plan.nodes.get(delivery.node).is_some_and(|node| needs_files(node, &delivery.phase));
+                plan.nodes.get(delivery.node).is_some_and(|node| needs_files(&plan, node, &delivery.phase));
             let place = if needs_files {
                 worker.workspaces.place(&message.run, &delivery.project, plan.has_files).await?
             } else {
@@ -204,7 +215,7 @@ impl Session {
                     });
             }
             (Phase::Execute, Some(step)) => step,
-            (phase, _) => return Ok(node.evaluate(phase, scope, site, &mut left.packer)),
+            (phase, _) => return Ok(plan.evaluate(delivery.node, phase, scope, site, &mut left.packer)),
         };
         let context = Context::new(node, &Phase::Execute, scope, site)?;
         left.label = node.label(&context).map(|label| worker.executors.mask.text(&label));
@@ -238,38 +249,30 @@ impl Session {
                 }
                 false => OutputFiles::default(),
             };
-            let requirements =
-                plan.requirements.as_deref().filter(|_| matches!(step, Step::Shell(_) | Step::Function(_)));
+            let requirements = plan.requirements.as_deref().filter(|_| runs_code(node));
             Ok::<_, TaskError>((files, executors.environments.get(code, requirements).await?))
         };
         let (files, environment) =
             stop.run_until_cancelled(preparing).await.ok_or_else(attempt::stopped)??;
-        let attempt = Attempt { context, site, log, timeout: node.timeout, stop, span, files, environment };
-        let mut complete = |result| {
-            attempt
-                .outputs(node, &executors.mask.value(result), &mut left.packer)
-                .map(|outputs| Outcome::Completed { outputs })
+        let attempt = Attempt {
+            worker,
+            run: &message.run,
+            token: &message.token,
+            claim,
+            delivery,
+            plan: &plan,
+            node,
+            context,
+            site,
+            place: &place,
+            log,
+            stop,
+            span,
+            files,
+            environment,
+            elapsed: Default::default(),
         };
-        let outcome = match step {
-            _ if stop.is_cancelled() => return Err(attempt::stopped()),
-            Step::Inputs => complete(Value::Object(attempt.context.inputs().clone()))?,
-            Step::Shell(shell) => complete(Box::pin(executors.run_shell(shell, &attempt)).await?)?,
-            Step::Function(function) => {
-                complete(executors.python.call(function, code, plan.folder(delivery.node), &attempt).await?)?
-            }
-            Step::Prompt(prompt) => {
-                let conversation = Conversation {
-                    worker,
-                    plan: &plan,
-                    node,
-                    prompt,
-                    attempt: &attempt,
-                    is_retry: delivery.is_retry,
-                    checkpoint,
-                };
-                Box::pin(conversation.ask(&mut left.packer, &mut left.usage)).await?
-            }
-        };
+        let outcome = attempt.run(step, checkpoint, left).await?;
         if let Outcome::Completed { .. } = outcome {
             left.files = attempt.files.take(site.path, worker.backend.store.now());
             place.note_written(&left.files).await;
@@ -299,17 +302,22 @@ impl Session {
             ],
             error: match outcome {
                 _ if was_stopped => Some("stopped"),
-                Outcome::Failed { error, .. } | Outcome::Suspended { cause: error, .. } => {
-                    Some(error.code.name())
-                }
+                Outcome::Failed { error, .. } => Some(error.code.name()),
                 _ => None,
             },
         }
     }
 }
 
-fn needs_files(node: &Node, phase: &Phase) -> bool {
+fn runs_code(node: &Node) -> bool {
+    let agency = node.prompt().and_then(|prompt| prompt.agency.as_ref());
+    matches!(node.step(), Some(Step::Shell(_) | Step::Function(_)))
+        || agency.is_some_and(|agency| agency.rights.tools.contains(&Tool::Shell))
+}
+
+fn needs_files(plan: &Plan, node: &Node, phase: &Phase) -> bool {
     matches!(phase, Phase::Check { .. })
+        || node.prompt().is_some_and(|prompt| prompt.agency.is_some() || plan.models.has_commands())
         || matches!(node.step(), Some(Step::Shell(_) | Step::Function(_)))
         || node.inputs.iter().any(|input| matches!(input.source, Source::File(_)))
         || node.outputs.iter().any(|output| output.file.is_some())

@@ -2,9 +2,10 @@
 //!
 //! A worker keeps no state that matters, and knows neither the graph nor which store it is on.
 //! `session` takes in work, `delivery` sees one piece of it through, and `shell`, `python` and
-//! `prompt` are the executors.
+//! `prompt` are the executors. `tools` are what an agent calls.
 
 mod attempt;
+mod cache;
 mod check;
 mod delivery;
 mod intake;
@@ -13,9 +14,10 @@ mod output_files;
 mod process;
 mod prompt;
 mod python;
-mod reply;
 mod session;
 mod shell;
+mod step;
+mod tools;
 mod workspace;
 
 use std::{
@@ -25,7 +27,7 @@ use std::{
     time::SystemTime,
 };
 
-use wf_backend::{Backend, Decoded, Queue};
+use wf_backend::{Backend, Decoded, Ledgers, Queue};
 use wf_connectors::model::Models;
 use wf_proto::{Mask, Pool, Slots, Timestamp, environment, measure::Meter, trace::Tracer};
 use wf_workflow::Plan;
@@ -48,6 +50,8 @@ pub struct Settings {
     pub pools: Vec<Pool>,
     /// For snapshots and Python environments.
     pub cache: PathBuf,
+    /// Agents keep out of it.
+    pub state_dir: PathBuf,
 }
 
 /// What executes tasks. It needs no store, so a run can be checked before there is one.
@@ -71,17 +75,21 @@ pub struct Worker {
     pools: Vec<Pool>,
     executors: Arc<Executors>,
     workspaces: Workspaces,
+    ledgers: Ledgers,
+    state_dir: PathBuf,
 }
 
 impl Executors {
     pub fn new(settings: &Settings) -> Arc<Self> {
-        let (guardian, models) = (Arc::new(Guardian::default()), Models::new(environment::variable));
+        let (guardian, models) = (Arc::new(Guardian::default()), Models::default());
         let python = Python::new(settings.python.clone(), guardian.clone());
         let environments =
             Environments::new(settings.python.clone(), settings.cache.join("python"), guardian.clone());
         Arc::new(Self {
             mask: Arc::new(Mask::of_keys(
-                models.keys().chain(BUCKET_KEYS.into_iter().filter_map(environment::variable)),
+                environment::provider_keys()
+                    .map(|(_, key)| key)
+                    .chain(BUCKET_KEYS.into_iter().filter_map(environment::variable)),
             )),
             guardian,
             python,
@@ -117,6 +125,8 @@ impl Worker {
     ) -> Arc<Self> {
         let workspaces = Workspaces::new(backend.clone(), settings.cache.join("workers"));
         Arc::new(Self {
+            ledgers: Ledgers::new(backend.store.clone()),
+            state_dir: settings.state_dir.clone(),
             backend,
             queue,
             plans,

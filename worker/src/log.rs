@@ -48,15 +48,21 @@ impl TaskLog {
         buffer.end.extend(&bytes[bytes.len().saturating_sub(END_BYTES)..]);
         let excess = buffer.end.len().saturating_sub(END_BYTES);
         buffer.end.drain(..excess);
-        if room > 0 {
+        if room > 0 && !bytes.is_empty() {
             self.0.written.notify_one();
+        }
+    }
+
+    pub fn end_line(&self) {
+        if self.buffer().end.back().is_some_and(|last| *last != b'\n') {
+            self.write(b"\n");
         }
     }
 
     /// A line from wf itself.
     pub fn note(&self, text: &str) {
-        let break_first = self.buffer().end.back().is_some_and(|last| *last != b'\n');
-        self.write(format!("{}wf: {text}\n", if break_first { "\n" } else { "" }).as_bytes());
+        self.end_line();
+        self.write(format!("wf: {text}\n").as_bytes());
     }
 
     pub async fn written(&self) {

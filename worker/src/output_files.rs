@@ -6,6 +6,7 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
+use bytes::Bytes;
 use wf_backend::{Txn, files, layout, persist};
 use wf_proto::{ErrorCode, Hash, Mask, OutputFile, Packer, RunId, TaskError, Timestamp, Value, limits};
 use wf_workflow::{
@@ -30,6 +31,8 @@ struct Target {
     /// From the project's root, or absolute.
     path: PathBuf,
     on_disk: PathBuf,
+    /// The task writes it, and not wf.
+    is_collected: bool,
 }
 
 impl OutputFiles {
@@ -74,7 +77,13 @@ impl OutputFiles {
                 }
             }
             intent.put(&layout::written(run), key, &());
-            targets.push(Target { output: output.name.clone(), as_typed, path, on_disk });
+            targets.push(Target {
+                output: output.name.clone(),
+                as_typed,
+                path,
+                on_disk,
+                is_collected: output.source.is_none(),
+            });
         }
         // First, so that an attempt after a crash may replace what this one leaves.
         persist(|| backend.store.commit(intent.clone())).await?;
@@ -135,12 +144,41 @@ impl OutputFiles {
                 mode: on_disk.metadata().map_err(failed)?.permissions().mode() & 0o777,
                 overwrites: file.overwrite || content.is_none(),
                 written_at: Timestamp::default(),
+                is_removed: false,
             });
         }
         let checksum = file.checksum.then(|| ("checksum", checksum.as_str().into()));
         Ok(Some(Value::object(
             [("path", as_typed.as_str().into()), ("size", size.into())].into_iter().chain(checksum),
         )))
+    }
+
+    fn collected(&self) -> impl Iterator<Item = &Target> {
+        self.targets.iter().filter(|target| target.is_collected)
+    }
+
+    pub fn collected_names(&self) -> Vec<&str> {
+        self.collected().map(|target| target.as_typed.as_str()).collect()
+    }
+
+    /// For the cache: the content and mode of each that is there. `None` if one holds a key.
+    pub fn read_collected(&self) -> Option<Vec<Option<(Bytes, u32)>>> {
+        let read = |Target { on_disk, .. }: &Target| {
+            let found = std::fs::read(on_disk).ok().zip(on_disk.metadata().ok());
+            let found = found.map(|(bytes, about)| (Bytes::from(bytes), about.permissions().mode() & 0o777));
+            found.as_ref().is_none_or(|(bytes, _)| !self.keys.occurs_in(bytes)).then_some(found)
+        };
+        self.collected().map(read).collect()
+    }
+
+    pub fn restore_collected(&self, found: &[Option<(Bytes, u32)>]) -> std::io::Result<()> {
+        for (Target { on_disk, .. }, (bytes, mode)) in
+            self.collected().zip(found).filter_map(|(target, found)| Some((target, found.as_ref()?)))
+        {
+            std::fs::create_dir_all(on_disk.parent().unwrap_or(on_disk))?;
+            files::write_whole(on_disk, bytes, Some(*mode))?;
+        }
+        Ok(())
     }
 
     /// What must travel.

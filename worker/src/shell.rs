@@ -1,11 +1,13 @@
 //! Runs a command under bash.
 
 use std::{
+    borrow::Cow,
     io::Write,
     process::{ExitStatus, Stdio},
     time::Duration,
 };
 
+use serde::Serialize;
 use tempfile::NamedTempFile;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWriteExt},
@@ -14,11 +16,10 @@ use tokio::{
 use wf_proto::{ErrorCode, TaskError, Value, limits};
 use wf_workflow::{
     Script, Templated, data,
-    plan::{Parser, Shell},
+    plan::{Name, Parser, Shell},
 };
 
 use crate::{
-    Executors,
     attempt::Attempt,
     log::TaskLog,
     process::{Guarded, describe_exit},
@@ -33,56 +34,93 @@ const STRAGGLER_GRACE: Duration = Duration::from_secs(1);
 const PRELUDE: &str = "trap '' TTIN TTOU; ";
 
 #[derive(Default)]
-struct Captured {
-    stdout: Vec<u8>,
-    stderr: Vec<u8>,
+pub struct Captured {
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
 }
 
-impl Executors {
-    pub(crate) async fn run_shell(&self, shell: &Shell, attempt: &Attempt<'_>) -> Result<Value, TaskError> {
-        let context = attempt.context.root();
-        let text = |field: Option<&Templated>, name: &str| {
-            let value = field
-                .map_or(Ok(None), |field| field.optional(&context))
-                .map_err(|error| error.within(format_args!("`{name}`")))?;
-            Ok::<_, TaskError>(value.filter(|value| !value.is_null()).map(|value| value.to_string()))
-        };
-        let mut command = Command::new("bash");
-        let mut files = Vec::new();
-        let code =
-            pass_values(shell.command.script(&context)?, &mut command, &mut files).map_err(cannot_start)?;
-        command.args(["-eo", "pipefail", "-c", &code, attempt.site.path]);
-        command.env("WF_IDEMPOTENCY_KEY", attempt.site.idempotency_key());
-        if let Some(Environment { folder, .. }) = attempt.environment.as_deref() {
-            let path = format!("{}/bin:{}", folder.display(), std::env::var("PATH").unwrap_or_default());
-            command.env("VIRTUAL_ENV", folder).env("PATH", path);
-        }
-        command.envs(attempt.span.map(|span| ("TRACEPARENT", span.to_header())));
-        for (name, value) in &shell.env {
-            command.envs(text(Some(value), name)?.map(|value| (&**name, value)));
-        }
-        let folder =
-            attempt.site.folder.join(text(shell.working_dir.as_ref(), "working_dir")?.unwrap_or_default());
-        let folder: std::path::PathBuf = folder.components().collect();
-        let stdin = text(shell.stdin.as_ref(), "stdin")?;
-        command.current_dir(&folder).stdout(Stdio::piped()).stderr(Stdio::piped());
-        command.stdin(if stdin.is_some() { Stdio::piped() } else { Stdio::null() });
+/// What a command is given beside its code.
+#[derive(Serialize)]
+pub struct ShellSettings {
+    env: Vec<(Name, Option<String>)>,
+    pub working_dir: String,
+    stdin: Option<String>,
+}
 
-        let (tree, child) =
-            Guarded::spawn(&self.guardian, &mut command).map_err(|error| match folder.is_dir() {
-                true => cannot_start(error),
-                false => ErrorCode::NotFound
-                    .because(format!("the working folder {} does not exist", folder.display())),
-            })?;
-        let mut captured = Captured::default();
-        let ended = tokio::select! {
-            ended = supervise(child, stdin, &mut captured, attempt.log) => ended,
-            error = attempt.cut_short() => Err(error),
+/// `name` is the script's `$0`.
+pub fn bash(options: &[&str], code: &str, name: &str) -> Command {
+    let mut command = Command::new("bash");
+    command.args(options).args(["-c", &format!("{PRELUDE}{code}"), name]);
+    command
+}
+
+impl Attempt<'_> {
+    pub fn shell_settings(&self, shell: &Shell) -> Result<ShellSettings, TaskError> {
+        let text = |field: Option<&Templated>, name: &str| {
+            self.context.field(field, name).map(|value| value.as_ref().map(Value::to_string))
         };
+        let env = shell.env.iter().map(|(name, value)| Ok((name.clone(), text(Some(value), name)?)));
+        Ok(ShellSettings {
+            env: env.collect::<Result<_, TaskError>>()?,
+            working_dir: text(shell.working_dir.as_ref(), "working_dir")?.unwrap_or_default(),
+            stdin: text(shell.stdin.as_ref(), "stdin")?,
+        })
+    }
+
+    pub async fn run_shell(&self, shell: &Shell) -> Result<Value, TaskError> {
+        let mut files = Vec::new();
+        let script =
+            pass_values(shell.command.script(&self.context.root())?, &mut files).map_err(cannot_start)?;
+        let ShellSettings { env, working_dir, stdin } = self.shell_settings(shell)?;
+        let mut command = bash(&["-eo", "pipefail"], &script.code, self.site.path);
+        command
+            .envs(script.variables)
+            .envs(env.iter().filter_map(|(name, value)| Some((&**name, value.as_ref()?))));
+        command.current_dir(self.site.folder.join(working_dir).components().collect::<std::path::PathBuf>());
+        let mut captured = Captured::default();
+        let status = self.run_process(command, stdin, None, &mut captured).await?;
+        interpret(shell.parser, &captured.stdout_after(status)?, &String::from_utf8_lossy(&captured.stderr))
+    }
+
+    /// Runs a process to its end, on the attempt's time and for at most `limit`. What it prints goes to the log too.
+    pub async fn run_process(
+        &self,
+        mut command: Command,
+        stdin: Option<String>,
+        limit: Option<Duration>,
+        captured: &mut Captured,
+    ) -> Result<ExitStatus, TaskError> {
+        let mut usual = vec![("WF_IDEMPOTENCY_KEY", self.site.idempotency_key())];
+        if let Some(Environment { folder, .. }) = self.environment.as_deref() {
+            let path = format!("{}/bin:{}", folder.display(), std::env::var("PATH").unwrap_or_default());
+            usual.extend([("VIRTUAL_ENV", folder.display().to_string()), ("PATH", path)]);
+        }
+        usual.extend(self.span.map(|span| ("TRACEPARENT", span.to_header())));
+        usual.retain(|(name, _)| command.as_std().get_envs().all(|(own, _)| own != *name));
+        command.envs(usual).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command.stdin(if stdin.is_some() { Stdio::piped() } else { Stdio::null() });
+        let (tree, child) =
+            Guarded::spawn(&self.worker.executors.guardian, &mut command).map_err(|error| {
+                match command.as_std().get_current_dir().filter(|folder| !folder.is_dir()) {
+                    Some(folder) => ErrorCode::NotFound
+                        .because(format!("the working folder {} does not exist", folder.display())),
+                    None => cannot_start(error),
+                }
+            })?;
+        let supervising = async {
+            let supervising = supervise(child, stdin, captured, self.log);
+            match limit {
+                Some(limit) => {
+                    tokio::time::timeout(limit, supervising).await.map_err(|_| TaskError::timeout(limit))?
+                }
+                None => supervising.await,
+            }
+        };
+        let ended = self.in_time(supervising).await.flatten();
         if !matches!(ended, Ok((_, true))) {
             tree.end().await;
         }
-        interpret(shell.parser, ended?.0, &captured)
+        Ok(ended?.0)
     }
 }
 
@@ -91,39 +129,31 @@ fn cannot_start(error: std::io::Error) -> TaskError {
         std::io::ErrorKind::ArgumentListTooLong => "; a value in `env` is too large, so pass it as `stdin`",
         _ => "",
     };
-    ErrorCode::Execution.because(format!("cannot start bash: {error}{hint}"))
+    ErrorCode::Execution.because(format!("cannot start the command: {error}{hint}"))
 }
 
-/// Sets the script's variables, and returns the code for `bash -c`. Its lines keep their numbers.
-fn pass_values(
-    script: Script,
-    command: &mut Command,
-    files: &mut Vec<NamedTempFile>,
-) -> std::io::Result<String> {
-    let mut through_file = |name: String, text: &str, command: &mut Command| {
-        let mut file = NamedTempFile::new()?;
-        file.write_all(text.as_bytes())?;
-        command.env(name, file.path());
-        files.push(file);
-        Ok::<_, std::io::Error>(())
+/// The script with what is too large for a process's arguments and environment moved to `files`. Its lines keep their numbers.
+fn pass_values(script: Script, files: &mut Vec<NamedTempFile>) -> std::io::Result<Script> {
+    let mut through_file = |text: &str| {
+        let file = files.push_mut(NamedTempFile::new()?);
+        file.write_all(text.as_bytes()).map(|()| file.path().display().to_string())
     };
-    let mut code = PRELUDE.to_owned();
-    let mut room = MOST_PASSED_DIRECTLY;
+    let (mut code, mut variables, mut room) = (String::new(), Vec::new(), MOST_PASSED_DIRECTLY);
     for (name, value) in script.variables {
         if let Some(left) = room.checked_sub(name.len() + value.len()) {
             room = left;
-            command.env(name, value);
+            variables.push((name, value));
         } else {
             code.push_str(&format!("IFS= read -rd '' {name} <\"${name}_FILE\" || :; "));
-            through_file(format!("{name}_FILE"), &value, command)?;
+            variables.push((format!("{name}_FILE"), through_file(&value)?));
         }
     }
     code.push_str(&script.code);
     if code.len() > MOST_PASSED_DIRECTLY {
-        through_file("WF_SCRIPT".into(), &code, command)?;
+        variables.push(("WF_SCRIPT".into(), through_file(&code)?));
         code = ". \"$WF_SCRIPT\"".into();
     }
-    Ok(code)
+    Ok(Script { code, variables })
 }
 
 /// Feeds and drains the child until it exits. Also says whether its pipes were closed by then, or soon after.
@@ -178,17 +208,23 @@ async fn drain(
     }
 }
 
-fn interpret(parser: Parser, status: ExitStatus, captured: &Captured) -> Result<Value, TaskError> {
-    let (stdout, stderr) =
-        (String::from_utf8_lossy(&captured.stdout), String::from_utf8_lossy(&captured.stderr));
-    if !status.success() {
+impl Captured {
+    /// An error unless the process has succeeded.
+    pub fn stdout_after(&self, status: ExitStatus) -> Result<Cow<'_, str>, TaskError> {
+        if status.success() {
+            return Ok(String::from_utf8_lossy(&self.stdout));
+        }
+        let stderr = String::from_utf8_lossy(&self.stderr);
         let last_words = stderr.lines().map(str::trim).rfind(|line| !line.is_empty());
         let last_words =
             last_words.map(|line| format!(": {}", wf_proto::shorten(line, 300))).unwrap_or_default();
-        return Err(ErrorCode::Execution
+        Err(ErrorCode::Execution
             .because(format!("the command {}{last_words}", describe_exit(status)))
-            .with("exit_code", status.code()));
+            .with("exit_code", status.code()))
     }
+}
+
+fn interpret(parser: Parser, stdout: &str, stderr: &str) -> Result<Value, TaskError> {
     let without_mark = stdout.trim_start_matches('\u{feff}');
     match parser {
         Parser::Lines => Ok(data::lines(without_mark)),
@@ -203,8 +239,8 @@ fn interpret(parser: Parser, status: ExitStatus, captured: &Captured) -> Result<
                 Value::from(text.strip_suffix("\r\n").or(text.strip_suffix('\n')).unwrap_or(text))
             };
             Ok(Value::object([
-                ("stdout", trimmed(&stdout)),
-                ("stderr", trimmed(&stderr)),
+                ("stdout", trimmed(stdout)),
+                ("stderr", trimmed(stderr)),
                 ("exit_code", 0.into()),
             ]))
         }

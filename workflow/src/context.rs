@@ -5,7 +5,7 @@ use std::{path::Path, sync::Arc};
 use wf_proto::{ErrorCode, Object, Phase, TaskError, Value};
 
 use crate::{
-    Expression, file_input,
+    Expression, Templated, file_input,
     plan::{Input, Local, Node, Source},
 };
 
@@ -116,6 +116,12 @@ impl Context {
             .filter_map(|input| self.inputs.get(&input.name).cloned())
     }
 
+    /// The value of an optional field. Null leaves it unset too.
+    pub fn field(&self, field: Option<&Templated>, name: &str) -> Result<Option<Value>, TaskError> {
+        let value = field.map_or(Ok(None), |field| field.optional(&self.root()));
+        Ok(value.map_err(|error| error.within(format_args!("`{name}`")))?.filter(|value| !value.is_null()))
+    }
+
     /// What `$` is.
     pub fn root(&self) -> Value {
         Value::Object(self.root.clone())
@@ -149,6 +155,7 @@ impl Context {
                 }
                 part_of(completed.and_then(|outputs| outputs.get(output)), path.as_ref(), input)?
             }
+            Source::Argument => self.scope.get("arguments").and_then(|given| given.get(&input.name)).cloned(),
             Source::File(file) => match file_input::read(file, &self.root(), site.folder) {
                 Err(error) if input.optional && error.code == ErrorCode::NotFound => None,
                 read => Some(read?),

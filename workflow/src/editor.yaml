@@ -25,6 +25,10 @@ properties:
       retry: &retry {$ref: "#/definitions/retry"}
       timeout: &duration {$ref: "#/definitions/duration"}
       on_error: &on_error {$ref: "#/definitions/on_error"}
+  budget:
+    <<: *closed
+    description: The most that model calls may use, with those of nested workflows, retries and resumes.
+    properties: {usd: {type: [number, string], minimum: 0}, tokens: {type: integer, minimum: 1}}
   hooks:
     <<: *closed
     description: Tasks, by id, that run before all others, after success, or after failure.
@@ -101,7 +105,7 @@ definitions:
 
   error_code:
     enum: [execution, timeout, transient, rate_limit, validation, authentication, invalid_input, not_found, quota,
-           truncated, refused, crashed, limit, setup, task_failed, internal]
+           budget, unmocked, truncated, refused, crashed, limit, setup, task_failed, internal]
   error_match:
     anyOf:
       - &error_code {$ref: "#/definitions/error_code"}
@@ -161,11 +165,17 @@ definitions:
           temperature: {type: [number, string], minimum: 0, maximum: 2}
           max_tokens: {type: [integer, string], minimum: 1}
           output_schema: *type
+          agent: {description: A name from `wf agents list`., type: string}
+          tool_level: {enum: [readonly, researcher, planner, minimal, orchestrator]}
+          tools:
+            description: Built-in tools, ids of tasks, and `SERVER/TOOL` or `SERVER/*` of MCP servers.
+            anyOf: [*reference, {type: array, items: *reference}]
+          max_turns: *count
           parser: *parser
   workflow:
     anyOf:
       - {description: Its file., type: string}
-      - {<<: *closed, properties: {file: {type: string}, ref: {description: A name in .wf/workflows., type: string}}}
+      - {<<: *closed, properties: {file: {type: string}, ref: {description: A name in .wf/workflows or of a template., type: string}}}
 
   accumulator:
     <<: *closed
@@ -201,6 +211,7 @@ definitions:
       outputs: *outputs
       depends_on: {anyOf: [&dependency {$ref: "#/definitions/dependency"}, {type: array, items: *dependency}]}
       pool: {description: Run on the workers that were started with this --pool., type: string}
+      cache: {description: "Reuse the result of an identical task: `true`, or how old it may be.", type: [boolean, string, number]}
       when: *expression
       skip_on: *words
       retry: *retry

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::{Diagnostics, Plan, link, lower::Lowering, plan::Models, source::Span};
+use crate::{Diagnostics, Library, Plan, link, lower::Lowering, source::Span};
 
 #[derive(Debug)]
 pub struct Loaded {
@@ -13,8 +13,8 @@ pub struct Loaded {
 }
 
 /// `root` is the project's, with links resolved. The error holds every problem found.
-pub fn load(file: &Path, root: &Path, models: Models) -> Result<Loaded, Diagnostics> {
-    let mut lowering = Lowering::new(root, models);
+pub fn load(file: &Path, root: &Path, library: Library) -> Result<Loaded, Diagnostics> {
+    let mut lowering = Lowering::new(root, library);
     let Some(parameter_spans) = lowering.root_workflow(file) else { return Err(lowering.diagnostics) };
     let (plan, diagnostics) = link::link(lowering);
     if diagnostics.has_errors() {

@@ -40,6 +40,18 @@ impl Graph {
         values.ok().filter(|_| problems.is_empty()).ok_or_else(|| problems.join("\n"))
     }
 
+    /// For a nested workflow. An absent input is null, and leaves its parameter to the default.
+    pub(crate) fn bind_inputs(&self, inputs: &Object) -> Result<Object, Vec<(usize, String)>> {
+        let given = self.parameters.iter().map(|parameter| {
+            inputs
+                .get(&parameter.name)
+                .filter(|value| parameter.required || !value.is_null())
+                .cloned()
+                .map(Ok)
+        });
+        settle(&self.parameters, given)
+    }
+
     /// Of these parameters' values, those that are marked `sensitive`.
     pub fn sensitive<'a>(&'a self, values: &'a Object) -> impl Iterator<Item = Value> {
         self.parameters
@@ -50,7 +62,7 @@ impl Graph {
 }
 
 /// Applies defaults, types and rules. An error has its parameter's index.
-pub fn settle(
+fn settle(
     declared: &[Parameter],
     given: impl Iterator<Item = Option<Result<Value, String>>>,
 ) -> Result<Object, Vec<(usize, String)>> {

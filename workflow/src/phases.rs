@@ -1,16 +1,38 @@
 //! The phases that only evaluate. They run on the scheduler, or on a worker if they need its files.
 
 use wf_proto::{
-    ErrorCode, Object, Opened, Outcome, PAGE_ITEMS, Packed, Packer, Phase, TaskError, Value, limits,
+    ErrorCode, NodeId, Object, Opened, Outcome, PAGE_ITEMS, Packed, Packer, Phase, TaskError, Value, limits,
 };
 
 use crate::{
-    Context, Expression, Site, parameters,
-    plan::{Body, Branch, Graph, Machine, Map, Node},
+    Context, Expression, Plan, Site,
+    plan::{Body, Branch, Graph, Machine, Map, Mock, Node},
 };
 
 fn holds(condition: Option<&Expression>, context: &Context) -> Result<bool, TaskError> {
     condition.map_or(Ok(true), |condition| condition.holds(&context.root()))
+}
+
+impl Plan {
+    /// [`Node::evaluate`], unless a mock stands in for a task that holds others.
+    pub fn evaluate(
+        &self,
+        id: NodeId,
+        phase: &Phase,
+        scope: Value,
+        site: Site<'_>,
+        packer: &mut Packer,
+    ) -> Outcome {
+        let node = &self.nodes[id];
+        let holds_others = node.graph().is_some() || node.inner_task(None).is_some();
+        match self.mock(id, site.path).filter(|_| *phase == Phase::Open && holds_others) {
+            Some(Mock::Result(result)) => node
+                .pack_outputs(result, packer)
+                .map_or_else(Outcome::from, |outputs| Outcome::Completed { outputs }),
+            Some(Mock::Error(error)) => error.clone().into(),
+            _ => node.evaluate(phase, scope, site, packer),
+        }
+    }
 }
 
 impl Node {
@@ -95,12 +117,7 @@ impl Node {
                 ErrorCode::InvalidInput
                     .because(format!("parameter `{}`: {cause}", graph.parameters[index].name))
             };
-            // An absent input is null, and leaves its parameter to the default.
-            let given = graph.parameters.iter().map(|parameter| {
-                context.inputs().get(&parameter.name).filter(|value| parameter.required || !value.is_null())
-            });
-            let values = parameters::settle(&graph.parameters, given.map(|value| value.cloned().map(Ok)))
-                .map_err(|mut all| invalid(all.remove(0)))?;
+            let values = graph.bind_inputs(context.inputs()).map_err(|mut all| invalid(all.remove(0)))?;
             packer.sensitive.extend(graph.sensitive(&values));
             return Ok(Opened { inputs: packer.pack_fields(&values)?, ..opened });
         }
@@ -162,7 +179,7 @@ impl Node {
     }
 }
 
-fn list_of(map: &Map, context: &Context) -> Result<Value, TaskError> {
+pub(crate) fn list_of(map: &Map, context: &Context) -> Result<Value, TaskError> {
     let (list, source) = match (&map.over, context.inputs().first()) {
         (Some(over), _) => (over.evaluate(&context.root())?.unwrap_or_default(), over.source()),
         (None, first) => first.map(|(name, value)| (value.clone(), &**name)).unwrap_or_default(),

@@ -1,127 +1,217 @@
 //! Anthropic's Messages API.
 
+use std::sync::Arc;
+
 use reqwest::{Client, RequestBuilder};
 use serde_json::json;
-use wf_proto::{Object, Usage, Value};
+use wf_proto::{
+    Value,
+    model::{Message, Request, ToolCall},
+};
 
-use super::{Ending, Endpoint, Reply, Request, joined_text, messages, text_at, tokens};
+use super::{Api, Ending, Endpoint, Flow, Reply, list_at, schema, text_at};
 
-pub fn request(client: &Client, endpoint: &Endpoint, request: &Request) -> RequestBuilder {
-    let turns: Vec<_> = messages(&request.turns).collect();
-    let mut body = json!({"model": request.model.id, "max_tokens": request.max_tokens, "messages": turns});
+pub static API: Api = Api { request, take_event, take_whole };
+
+/// About the fewest tokens that any model caches.
+const SHORTEST_CACHED_BYTES: usize = 4096;
+
+fn request(
+    client: &Client,
+    endpoint: &Endpoint,
+    request: &Request,
+    schema: Option<&Value>,
+) -> RequestBuilder {
+    let cached = json!({"type": "ephemeral"});
+    let mut turns: Vec<_> = request.messages.iter().map(message).collect();
+    // Each turn of an agent starts with all that the last one sent.
+    if let Some(last) = turns.last_mut().and_then(|turn| turn["content"].as_array_mut()?.last_mut()) {
+        last["cache_control"] = cached.clone();
+    }
+    let mut body = json!({"model": request.model.id, "max_tokens": request.max_tokens, "messages": turns, "stream": true});
     if let Some(system) = &request.system {
-        body["system"] = json!(system);
+        body["system"] =
+            match (request.repeats || !request.tools.is_empty()) && system.len() >= SHORTEST_CACHED_BYTES {
+                true => json!([{"type": "text", "text": system, "cache_control": cached}]),
+                false => json!(system),
+            };
     }
     if let Some(temperature) = request.temperature {
         body["temperature"] = json!(temperature);
     }
-    if let Some(schema) = request.schema.as_ref().and_then(|schema| reduce(schema, schema, 0)) {
+    if !request.tools.is_empty() {
+        let tools = request.tools.iter();
+        body["tools"] = tools
+            .map(|tool| json!({"name": tool.name, "description": tool.description, "input_schema": tool.parameters}))
+            .collect();
+    }
+    if let Some(schema) = schema.and_then(schema::for_anthropic) {
         body["output_config"] = json!({"format": {"type": "json_schema", "schema": schema}});
     }
     let has_version = endpoint.base.path().trim_end_matches('/').ends_with("/v1");
-    client
-        .post(endpoint.url(if has_version { "messages" } else { "v1/messages" }))
-        .header("x-api-key", &endpoint.key)
-        .header("anthropic-version", "2023-06-01")
-        .json(&body)
+    let http = client.post(endpoint.url(if has_version { "messages" } else { "v1/messages" }));
+    let http = endpoint.key.iter().fold(http, |http, key| http.header("x-api-key", key));
+    http.header("anthropic-version", "2023-06-01").json(&body)
 }
 
-pub fn reply(body: &Value) -> Option<Reply> {
-    let finish_reason = text_at(body, "stop_reason").unwrap_or_default();
-    let inputs = ["input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens"];
-    Some(Reply {
-        text: joined_text(body.get("content")?.as_list()?),
-        ending: match finish_reason.as_str() {
-            "max_tokens" | "model_context_window_exceeded" | "pause_turn" => Ending::Truncated,
-            "refusal" => Ending::Refused,
-            _ => Ending::Complete,
-        },
-        finish_reason,
-        usage: Usage {
-            calls: 1,
-            input_tokens: inputs.iter().fold(0, |sum: u64, field| sum.saturating_add(tokens(body, field))),
-            output_tokens: tokens(body, "output_tokens"),
-        },
-        model: text_at(body, "model"),
-        id: text_at(body, "id"),
-    })
+fn message(message: &Message) -> serde_json::Value {
+    match message {
+        Message::User(text) => json!({"role": "user", "content": text}),
+        Message::Model(answer) if answer.calls.is_empty() => {
+            json!({"role": "assistant", "content": answer.text})
+        }
+        Message::Model(answer) => {
+            let thoughts = answer.reasoning.as_list().into_iter().flatten().map(Value::to_serde);
+            let text = (!answer.text.trim().is_empty()).then(|| json!({"type": "text", "text": answer.text}));
+            let calls = answer.calls.iter().map(|call| {
+                let input = call.parsed_arguments().unwrap_or_else(|_| Value::object([]));
+                json!({"type": "tool_use", "id": call.id, "name": call.name, "input": input})
+            });
+            json!({"role": "assistant", "content": thoughts.chain(text).chain(calls).collect::<Vec<_>>()})
+        }
+        Message::Results(results) => {
+            let blocks = results.iter().map(|result| {
+                json!({"type": "tool_result", "tool_use_id": result.call_id, "content": result.text, "is_error": result.is_error})
+            });
+            json!({"role": "user", "content": blocks.collect::<Vec<_>>()})
+        }
+    }
 }
 
-/// The part of a schema that the API can enforce: no bounds, no recursion, and only closed objects.
-/// `None` if enforcing that part would rule out replies that the schema asks for.
-fn reduce(schema: &Value, root: &Value, depth: usize) -> Option<Value> {
-    const MOST_DEPTH: usize = 10;
-    let fields = schema.as_object().filter(|_| depth < MOST_DEPTH)?;
-    if let Some(target) = fields.get("$ref") {
-        return reduce(root.get("$defs")?.get(target.as_str()?.strip_prefix("#/$defs/")?)?, root, depth + 1);
+fn take_whole(reply: &mut Reply, body: &Value) -> Flow {
+    match (body.get("error"), body.get("content")) {
+        (Some(_), _) => Flow::Fails,
+        (_, Some(Value::List(_))) => {
+            take_message(reply, body);
+            Flow::Ends
+        }
+        _ => Flow::GoesOn,
     }
-    let mut reduced = Object::new();
-    for (key, value) in fields {
-        let kept = match &**key {
-            "type" | "enum" | "const" | "required" | "description" | "title" => value.clone(),
-            "items" => reduce(value, root, depth + 1)?,
-            "anyOf" => value
-                .as_list()?
-                .iter()
-                .map(|choice| reduce(choice, root, depth + 1))
-                .collect::<Option<_>>()?,
-            "properties" => {
-                let each = value
-                    .as_object()?
-                    .iter()
-                    .map(|(name, property)| Some((name.clone(), reduce(property, root, depth + 1)?)));
-                each.collect::<Option<Object>>()?.into()
-            }
-            "additionalProperties" if *value != Value::Bool(false) => return None,
-            "oneOf" | "allOf" | "patternProperties" | "prefixItems" | "if" => return None,
-            _ => continue,
-        };
-        reduced.insert(key.clone(), kept);
+}
+
+fn take_event(reply: &mut Reply, event: &Value) -> Flow {
+    let part = |field: &str| event.get(field).unwrap_or(&Value::Null);
+    match text_at(event, "type") {
+        Some("message_start") => take_message(reply, part("message")),
+        Some("content_block_start") => start_block(reply, part("content_block")),
+        Some("content_block_delta") => extend_block(reply, part("delta")),
+        Some("message_delta") => {
+            take_ending(reply, part("delta"));
+            take_usage(reply, part("usage"));
+        }
+        Some("message_stop") => return Flow::Ends,
+        _ if event.get("error").is_some() => return Flow::Fails,
+        _ => {}
     }
-    let is = |name: &str| reduced.get("type").is_some_and(|kind| kind.to_json().contains(name));
-    if is("object") || reduced.contains_key("properties") {
-        let properties = reduced.get("properties")?;
-        let mut required = reduced.get("required").and_then(Value::as_list).unwrap_or_default().iter();
-        required.try_for_each(|name| properties.get(name.as_str()?).map(drop))?;
-        reduced.entry("type".into()).or_insert("object".into());
-        reduced.insert("additionalProperties".into(), false.into());
-    } else if is("array") {
-        reduced.get("items")?;
+    Flow::GoesOn
+}
+
+fn take_message(reply: &mut Reply, message: &Value) {
+    reply.note_names(message);
+    list_at(message, "content").iter().for_each(|block| start_block(reply, block));
+    take_ending(reply, message);
+    take_usage(reply, message.get("usage").unwrap_or(&Value::Null));
+}
+
+fn start_block(Reply { answer, .. }: &mut Reply, block: &Value) {
+    let text = |field: &str| text_at(block, field).unwrap_or_default();
+    match text("type") {
+        "text" => answer.text += text("text"),
+        "tool_use" => {
+            let input =
+                block.get("input").filter(|input| input.as_object().is_some_and(|fields| !fields.is_empty()));
+            let arguments = input.map(Value::to_json).unwrap_or_default();
+            answer.calls.push(ToolCall { id: text("id").into(), name: text("name").into(), arguments });
+        }
+        "thinking" | "redacted_thinking" => {
+            answer.reasoning =
+                answer.reasoning.as_list().into_iter().flatten().chain([block]).cloned().collect();
+        }
+        _ => {}
     }
-    ["type", "enum", "const", "anyOf"].iter().any(|key| reduced.contains_key(*key)).then(|| reduced.into())
+}
+
+/// Blocks come one after another, so a delta is for the last of its kind.
+fn extend_block(Reply { answer, .. }: &mut Reply, delta: &Value) {
+    answer.text += text_at(delta, "text").unwrap_or_default();
+    if let Some((call, piece)) = answer.calls.last_mut().zip(text_at(delta, "partial_json")) {
+        call.arguments += piece;
+    }
+    for (field, piece) in
+        ["thinking", "signature"].into_iter().filter_map(|field| Some((field, text_at(delta, field)?)))
+    {
+        if let Value::List(blocks) = &mut answer.reasoning
+            && let Some(Value::Object(block)) = Arc::make_mut(blocks).last_mut()
+        {
+            let whole = format!("{}{piece}", block.get(field).and_then(Value::as_str).unwrap_or_default());
+            Arc::make_mut(block).insert(field.into(), whole.into());
+        }
+    }
+}
+
+fn take_ending(reply: &mut Reply, holder: &Value) {
+    let Some(reason) = text_at(holder, "stop_reason") else { return };
+    reply.finish_reason = reason.to_owned();
+    reply.ending = Some(match reason {
+        "max_tokens" | "model_context_window_exceeded" | "pause_turn" => Ending::Truncated,
+        "refusal" => Ending::Refused,
+        _ => Ending::Complete,
+    });
+}
+
+/// The counts are cumulative, and `input_tokens` leaves out the cached ones.
+fn take_usage(Reply { usage, .. }: &mut Reply, told: &Value) {
+    let count = |field: &str, known: u64| told.get(field).and_then(Value::as_u64).unwrap_or(0).max(known);
+    let cached = usage.cache_read_tokens.saturating_add(usage.cache_write_tokens);
+    let fresh = count("input_tokens", usage.input_tokens.saturating_sub(cached));
+    usage.cache_read_tokens = count("cache_read_input_tokens", usage.cache_read_tokens);
+    usage.cache_write_tokens = count("cache_creation_input_tokens", usage.cache_write_tokens);
+    usage.input_tokens =
+        fresh.saturating_add(usage.cache_read_tokens).saturating_add(usage.cache_write_tokens);
+    usage.output_tokens = count("output_tokens", usage.output_tokens);
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn reduced(schema: serde_json::Value) -> Option<serde_json::Value> {
-        let schema = Value::from(schema);
-        reduce(&schema, &schema, 0).map(|reduced| reduced.to_serde())
+    fn streamed(events: &[serde_json::Value]) -> Reply {
+        let mut reply = Reply::default();
+        events.iter().for_each(|event| _ = take_event(&mut reply, &event.clone().into()));
+        reply
     }
 
     #[test]
-    fn bounds_are_dropped_and_objects_closed() {
-        let schema = json!({"$ref": "#/$defs/Row", "$defs": {"Row": {"type": "object", "properties": {"n": {"type": "integer", "minimum": 1}}}}});
-        let expected = json!({"type": "object", "properties": {"n": {"type": "integer"}}, "additionalProperties": false});
-        assert_eq!(reduced(schema), Some(expected));
+    fn cached_tokens_count_as_input_and_later_counts_replace_earlier_ones() {
+        let usage = json!({"input_tokens": 1, "cache_creation_input_tokens": 2, "cache_read_input_tokens": 4, "output_tokens": 1});
+        let usage = streamed(&[
+            json!({"type": "message_start", "message": {"usage": usage}}),
+            json!({"type": "message_delta", "usage": {"input_tokens": 1, "output_tokens": 8}}),
+        ])
+        .usage;
+        let counts =
+            [usage.input_tokens, usage.cache_write_tokens, usage.cache_read_tokens, usage.output_tokens];
+        assert_eq!(counts, [7, 2, 4, 8]);
     }
 
     #[test]
-    fn a_schema_that_closing_would_change_is_not_sent() {
-        for schema in [
-            json!({"type": "object"}),
-            json!({"type": "object", "required": ["b"], "properties": {"a": {"type": "string"}}}),
-            json!({"$ref": "#/$defs/Tree", "$defs": {"Tree": {"type": "array", "items": {"$ref": "#/$defs/Tree"}}}}),
-        ] {
-            assert_eq!(reduced(schema.clone()), None, "{schema}");
-        }
-    }
-
-    #[test]
-    fn cached_tokens_count_as_input() {
-        let usage = json!({"input_tokens": 1, "cache_creation_input_tokens": 2, "cache_read_input_tokens": 4, "output_tokens": 8});
-        let reply = reply(&json!({"content": [], "usage": usage}).into()).unwrap();
-        assert_eq!(reply.usage, Usage { calls: 1, input_tokens: 7, output_tokens: 8 });
+    fn thinking_goes_back_with_its_signature_before_the_call() {
+        let delta = |delta| json!({"type": "content_block_delta", "delta": delta});
+        let start = |block| json!({"type": "content_block_start", "content_block": block});
+        let reply = streamed(&[
+            start(json!({"type": "thinking", "thinking": ""})),
+            delta(json!({"thinking": "Let me "})),
+            delta(json!({"thinking": "look."})),
+            delta(json!({"signature": "abc"})),
+            start(json!({"type": "tool_use", "id": "t1", "name": "read", "input": {}})),
+            delta(json!({"partial_json": "{\"path\""})),
+            delta(json!({"partial_json": ": \"a\"}"})),
+        ]);
+        assert_eq!(reply.answer.text, "");
+        let expected = json!([
+            {"type": "thinking", "thinking": "Let me look.", "signature": "abc"},
+            {"type": "tool_use", "id": "t1", "name": "read", "input": {"path": "a"}},
+        ]);
+        assert_eq!(message(&Message::Model(reply.answer))["content"], expected);
     }
 }

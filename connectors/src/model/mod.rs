@@ -1,39 +1,40 @@
 //! Language models, through Anthropic's Messages API and OpenAI's Chat Completions API.
+//!
+//! Every call asks for a stream. Each API has a function that folds one event into the [`Reply`] so far.
 
 mod anthropic;
+mod endpoint;
 mod failure;
 mod openai;
+mod schema;
 
-use std::{sync::OnceLock, time::Duration};
+use std::{
+    collections::HashSet,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
 
-use reqwest::{Client, RequestBuilder, Url, redirect::Policy};
-use wf_proto::{ErrorCode, Model, Provider, TaskError, Usage, Value};
+use futures_util::StreamExt;
+use reqwest::{RequestBuilder, Response, header::CONTENT_TYPE};
+use sse_stream::SseStream;
+use wf_proto::{
+    ErrorCode, Hash, Model, Provider, TaskError, Usage, Value, limits,
+    model::{Answer, Request},
+};
 
-pub use self::failure::Failure;
+use self::endpoint::Endpoint;
+pub use self::{
+    endpoint::{key_in, server_of},
+    failure::Failure,
+};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
-/// Replies are not streamed, so a server is silent for as long as its model writes.
-const READ_TIMEOUT: Duration = Duration::from_secs(30 * 60);
-
-#[derive(Debug, Clone)]
-pub struct Request {
-    pub model: Model,
-    pub system: Option<String>,
-    /// The user's and the model's in turn, starting and ending with the user's.
-    pub turns: Vec<String>,
-    /// Left out unless set: some models refuse any value.
-    pub temperature: Option<f64>,
-    pub max_tokens: u64,
-    /// A JSON Schema for the provider to enforce as far as it can. The caller still checks the reply.
-    pub schema: Option<Value>,
-}
-
-#[derive(Debug, Clone, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq)]
 pub struct Reply {
-    pub text: String,
-    pub ending: Ending,
+    pub answer: Answer,
+    /// None until the provider has said.
+    pub ending: Option<Ending>,
     /// The provider's own word for the ending.
     pub finish_reason: String,
+    /// As far as the provider has told.
     pub usage: Usage,
     pub model: Option<String>,
     pub id: Option<String>,
@@ -46,136 +47,146 @@ pub enum Ending {
     Refused,
 }
 
-/// The variable that moves the API, and where it is otherwise.
-fn base_url(provider: Provider) -> (&'static str, &'static str) {
-    match provider {
-        Provider::Anthropic => ("ANTHROPIC_BASE_URL", "https://api.anthropic.com"),
-        Provider::OpenAi => ("OPENAI_BASE_URL", "https://api.openai.com/v1"),
-    }
+/// What an event means for its stream.
+enum Flow {
+    GoesOn,
+    Ends,
+    Fails,
 }
 
-struct Endpoint {
-    base: Url,
-    key: String,
+struct Api {
+    request: fn(&reqwest::Client, &Endpoint, &Request, Option<&Value>) -> RequestBuilder,
+    take_event: fn(&mut Reply, &Value) -> Flow,
+    /// For a server that does not stream.
+    take_whole: fn(&mut Reply, &Value) -> Flow,
 }
 
-impl Endpoint {
-    fn url(&self, path: &str) -> Url {
-        let mut url = self.base.clone();
-        url.set_path(&format!("{}/{path}", self.base.path().trim_end_matches('/')));
-        url
-    }
-}
-
+#[derive(Default)]
 pub struct Models {
-    env: fn(&str) -> Option<String>,
-    /// Built at the first call: loading the system's certificates would slow every run.
-    client: OnceLock<Result<Client, String>>,
+    /// Digests of a model and a schema that its server has refused.
+    refused_schemas: Mutex<HashSet<u64>>,
+}
+
+/// Whether the model's server and key are set. It calls nothing.
+pub fn check(model: &Model) -> Result<(), TaskError> {
+    Endpoint::of(model).map(drop)
 }
 
 impl Models {
-    /// Keys and base URLs come from `env`.
-    pub fn new(env: fn(&str) -> Option<String>) -> Self {
-        Self { env, client: OnceLock::new() }
+    fn refused_schemas(&self) -> MutexGuard<'_, HashSet<u64>> {
+        self.refused_schemas.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn setting(&self, variable: &str) -> Option<String> {
-        (self.env)(variable).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-    }
-
-    pub fn keys(&self) -> impl Iterator<Item = String> {
-        Provider::ALL.into_iter().filter_map(|provider| self.setting(provider.key_variable()))
-    }
-
-    /// Whether the provider's settings are there. It calls nothing.
-    pub fn check(&self, provider: Provider) -> Result<(), TaskError> {
-        self.endpoint(provider).map(drop)
-    }
-
-    fn endpoint(&self, provider: Provider) -> Result<Endpoint, TaskError> {
-        let (variable, usual) = base_url(provider);
-        let base = Url::parse(self.setting(variable).as_deref().unwrap_or(usual)).ok();
-        let base = base.filter(|url| matches!(url.scheme(), "http" | "https"));
-        let base = base.ok_or_else(|| {
-            ErrorCode::InvalidInput.because(format!("{variable} is not a URL; it looks like {usual}"))
-        })?;
-        let key = self.setting(provider.key_variable()).ok_or_else(|| {
-            let variable = provider.key_variable();
-            ErrorCode::Authentication.because(format!(
-                "{variable} is not set; set it where tasks run (to any text, if the server needs no key)"
-            ))
-        })?;
-        Ok(Endpoint { base, key })
-    }
-
-    pub async fn call(&self, request: &Request) -> Result<Reply, Failure> {
-        match self.call_once(request).await {
-            // Not every server takes every schema, and a refused request costs nothing.
-            Err(Failure::Error(error))
-                if error.code == ErrorCode::InvalidInput
-                    && request.schema.is_some()
-                    && is_about_schema(&error) =>
-            {
-                self.call_once(&Request { schema: None, ..request.clone() }).await
+    /// `reply` grows as the model writes, so it holds what has come even if this fails or is dropped.
+    pub async fn call(
+        &self,
+        request: &Request,
+        reply: &mut Reply,
+        on_text: &(dyn Fn(&str) + Sync),
+    ) -> Result<(), Failure> {
+        // Servers that enforce a schema with a grammar would never let the model call a tool.
+        if let Some(schema) = request.schema.as_ref().filter(|_| request.tools.is_empty()) {
+            let digest = Hash::short(format!("{} {schema}", request.model.identity()).as_bytes());
+            if !self.refused_schemas().contains(&digest) {
+                match call_once(request, Some(schema), reply, on_text).await {
+                    // Not every server takes every schema, and a refused request costs nothing.
+                    Err(failure) if is_about_schema(&failure) => self.refused_schemas().insert(digest),
+                    answer => return answer,
+                };
             }
-            answer => answer,
+        }
+        call_once(request, None, reply, on_text).await
+    }
+}
+
+fn is_about_schema(Failure { error, may_be_billed, .. }: &Failure) -> bool {
+    let message = error.message.to_lowercase();
+    error.code == ErrorCode::InvalidInput
+        && !may_be_billed
+        && ["schema", "format", "grammar", "output_config"].iter().any(|word| message.contains(word))
+}
+
+async fn call_once(
+    request: &Request,
+    schema: Option<&Value>,
+    reply: &mut Reply,
+    on_text: &(dyn Fn(&str) + Sync),
+) -> Result<(), Failure> {
+    let (model, endpoint) = (&request.model, Endpoint::of(&request.model)?);
+    let api = if model.provider == Provider::Anthropic { &anthropic::API } else { &openai::API };
+    let unanswered = |error: reqwest::Error| failure::unanswered(model, &endpoint.base, &error);
+    let response = (api.request)(crate::http::client()?, &endpoint, request, schema).send().await;
+    let response = response.map_err(unanswered)?;
+    let kind = response.headers().get(CONTENT_TYPE).map(|kind| kind.as_bytes());
+    if response.status().is_success() && kind.is_some_and(|kind| kind.starts_with(b"text/event-stream")) {
+        let read = read_stream(api, model, response, reply, on_text).await;
+        return read.map_err(|failure| Failure { may_be_billed: *reply != Reply::default(), ..failure });
+    }
+    let (status, headers) = (response.status(), response.headers().clone());
+    let bytes = response.bytes().await.map_err(unanswered)?;
+    let body = Value::from_json(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).as_ref().into());
+    match status.is_success().then(|| (api.take_whole)(reply, &body)) {
+        Some(Flow::Ends) => {
+            on_text(&reply.answer.text);
+            reply.ending.get_or_insert(Ending::Complete);
+            Ok(())
+        }
+        Some(Flow::Fails) => Err(failure::in_body(model, &body)),
+        _ => Err(failure::classify(model, status, &headers, &body)),
+    }
+}
+
+async fn read_stream(
+    api: &Api,
+    model: &Model,
+    response: Response,
+    reply: &mut Reply,
+    on_text: &(dyn Fn(&str) + Sync),
+) -> Result<(), Failure> {
+    let (mut events, mut bytes) = (std::pin::pin!(SseStream::from_bytes_stream(response.bytes_stream())), 0);
+    let mut cause = "the connection was closed".to_owned();
+    while let Some(event) = events.next().await {
+        let data = match event {
+            Ok(event) => event.data.unwrap_or_default(),
+            Err(error) => {
+                cause = crate::http::root_cause(&error);
+                break;
+            }
+        };
+        bytes += data.len();
+        limits::VALUE_BYTES.check(bytes).map_err(|error| error.within("the model's reply"))?;
+        let (event, known) = (Value::from_json(data.as_bytes()).unwrap_or_default(), reply.answer.text.len());
+        let flow = if data == "[DONE]" { Flow::Ends } else { (api.take_event)(reply, &event) };
+        on_text(&reply.answer.text[known..]);
+        match flow {
+            Flow::GoesOn => {}
+            Flow::Fails => return Err(failure::in_body(model, &event)),
+            // Reading on to the stream's end lets its connection be used again.
+            Flow::Ends => {
+                reply.ending.get_or_insert(Ending::Complete);
+                _ = tokio::time::timeout(std::time::Duration::from_millis(100), events.next()).await;
+                break;
+            }
         }
     }
+    let broken = || ErrorCode::Transient.because(format!("{model} broke off its reply: {cause}")).into();
+    reply.ending.map(drop).ok_or_else(broken)
+}
 
-    async fn call_once(&self, request: &Request) -> Result<Reply, Failure> {
-        let (model, endpoint) = (&request.model, self.endpoint(request.model.provider)?);
-        let build = || {
-            // A redirect would carry the key to another host.
-            let builder = Client::builder()
-                .redirect(Policy::none())
-                .connect_timeout(CONNECT_TIMEOUT)
-                .read_timeout(READ_TIMEOUT);
-            builder
-                .user_agent(concat!("wf/", env!("CARGO_PKG_VERSION")))
-                .build()
-                .map_err(|error| failure::root_cause(&error))
-        };
-        let client = self
-            .client
-            .get_or_init(build)
-            .as_ref()
-            .map_err(|cause| ErrorCode::Internal.because(format!("cannot set up HTTP: {cause}")))?;
-        let (http, read): (RequestBuilder, fn(&Value) -> Option<Reply>) = match model.provider {
-            Provider::Anthropic => (anthropic::request(client, &endpoint, request), anthropic::reply),
-            Provider::OpenAi => (openai::request(client, &endpoint, request), openai::reply),
-        };
-        let unanswered = |error: reqwest::Error| failure::unanswered(model, &endpoint.base, &error);
-        let response = http.send().await.map_err(unanswered)?;
-        let (status, headers) = (response.status(), response.headers().clone());
-        let bytes = response.bytes().await.map_err(unanswered)?;
-        let body =
-            Value::from_json(&bytes).unwrap_or_else(|_| String::from_utf8_lossy(&bytes).as_ref().into());
-        read(&body)
-            .filter(|_| status.is_success())
-            .ok_or_else(|| failure::classify(model, status, &headers, &body))
+fn text_at<'a>(value: &'a Value, field: &str) -> Option<&'a str> {
+    value.get(field)?.as_str()
+}
+
+fn list_at<'a>(value: &'a Value, field: &str) -> &'a [Value] {
+    value.get(field).and_then(Value::as_list).unwrap_or_default()
+}
+
+impl Reply {
+    fn note_names(&mut self, body: &Value) {
+        for (name, field) in [(&mut self.model, "model"), (&mut self.id, "id")] {
+            if name.is_none() {
+                *name = text_at(body, field).map(str::to_owned);
+            }
+        }
     }
-}
-
-fn is_about_schema(error: &TaskError) -> bool {
-    let message = error.message.to_lowercase();
-    ["schema", "format", "grammar", "output_config"].iter().any(|word| message.contains(word))
-}
-
-fn messages(turns: &[String]) -> impl Iterator<Item = serde_json::Value> {
-    let roles = ["user", "assistant"].into_iter().cycle();
-    roles.zip(turns).map(|(role, content)| serde_json::json!({"role": role, "content": content}))
-}
-
-fn text_at(body: &Value, field: &str) -> Option<String> {
-    body.get(field)?.as_str().map(str::to_owned)
-}
-
-fn tokens(body: &Value, field: &str) -> u64 {
-    body.get("usage").and_then(|usage| usage.get(field)?.as_u64()).unwrap_or(0)
-}
-
-/// The text of a list of content blocks.
-fn joined_text(blocks: &[Value]) -> String {
-    let is_text = |block: &&Value| block.get("type").and_then(Value::as_str) == Some("text");
-    blocks.iter().filter(is_text).filter_map(|block| block.get("text")?.as_str()).collect()
 }

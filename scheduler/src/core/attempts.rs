@@ -3,7 +3,7 @@
 use std::{sync::LazyLock, time::Duration};
 
 use wf_proto::{
-    Delivery, ErrorCode, Lane, Outcome, Phase, Report, TaskError, TaskStatus, Timestamp, Token,
+    Delivery, ErrorCode, Lane, Outcome, Phase, Report, TaskError, TaskStatus, Timestamp, Token, Usage,
     format_duration, measure::Measure,
 };
 use wf_workflow::plan::{ErrorMatch, OnError, RetryPolicy, Step};
@@ -52,8 +52,7 @@ impl Run {
     }
 
     pub(super) fn begin_attempt(&mut self, key: TaskKey) {
-        let record = &mut self.tasks[key].record;
-        (record.attempts, record.pauses) = (record.attempts + 1, 0);
+        self.tasks[key].record.attempts += 1;
         if self.node(key).step().is_some() { self.continue_attempt(key) } else { self.begin_inside(key) }
     }
 
@@ -153,14 +152,36 @@ impl Run {
         Some(token)
     }
 
-    pub(super) fn on_report(&mut self, Report { token, outcome, started_at, label, usage }: Report) {
+    /// Counts `usage` for the run and the delivery's task, and returns that task.
+    fn count_usage(&mut self, token: &Token, usage: Usage) -> Option<TaskKey> {
         self.state.usage += usage;
         self.effects.extend((usage.calls > 0).then_some(Effect::Measure(Measure::Used(usage))));
         // A late report is normal: its task was cancelled, timed out or redone meanwhile.
-        let Some(&(key, _)) = self.deliveries.get(&token) else { return };
+        let &(key, _) = self.deliveries.get(token)?;
+        self.tasks[key].record.usage += usage;
+        Some(key)
+    }
+
+    pub(super) fn on_turn_ended(&mut self, token: &Token, usage: Usage) {
+        let Some(key) = self.count_usage(token, usage) else { return };
+        // A long agent meets many passing faults. Unless it has a policy, only those in a row count.
+        let has_policy =
+            self.node(key).retry.is_some() || matches!(self.node(key).on_error, OnError::Modify(_));
+        let record = &mut self.tasks[key].record;
+        if !has_policy && record.error.as_ref().is_some_and(|error| error.code == ErrorCode::Transient) {
+            record.earlier_attempts = record.attempts - 1;
+        }
+        self.save(key);
+    }
+
+    pub(super) fn on_report(
+        &mut self,
+        Report { token, outcome, started_at, label, usage, is_cached }: Report,
+    ) {
+        let Some(key) = self.count_usage(&token, usage) else { return };
         self.withdraw_delivery(key);
         let record = &mut self.tasks[key].record;
-        record.usage += usage;
+        record.is_cached = is_cached;
         if record.status == TaskStatus::Ready {
             record.started_at.get_or_insert(started_at);
             record.label = label;
@@ -224,21 +245,7 @@ impl Run {
         true
     }
 
-    pub(super) fn suspend(&mut self, key: TaskKey, until: Option<Timestamp>, cause: &TaskError) {
-        let record = &mut self.tasks[key].record;
-        record.pauses += 1;
-        // Jitter keeps the tasks that were turned away together from coming back together.
-        let backoff = RetryPolicy::default().delay(record.pauses, self.random.f64());
-        let until = until.map_or(self.now + backoff, |until| until.max(self.now + backoff / 10));
-        let reason = format!(
-            "{}; it goes on after {}",
-            first_line(&cause.message),
-            format_duration(until.since(self.now))
-        );
-        self.sleep(key, TaskStatus::Waiting, until, reason);
-    }
-
-    fn sleep(&mut self, key: TaskKey, status: TaskStatus, until: Timestamp, reason: String) {
+    pub(super) fn sleep(&mut self, key: TaskKey, status: TaskStatus, until: Timestamp, reason: String) {
         self.transition(key, status);
         self.tasks[key].record.reason = Some(reason);
         self.set_timer(key, Some(until));

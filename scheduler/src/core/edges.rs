@@ -26,7 +26,7 @@ fn verdict(edge: &Edge, other: &TaskRecord) -> Option<(TaskStatus, &'static str)
 impl Run {
     pub(super) fn needs(&self, key: TaskKey) -> &[Edge] {
         match &self.node(key).called {
-            Some(Called::Fallback { needs, .. }) => needs,
+            Some(Called::Fallback { needs, .. } | Called::Tool { needs, .. }) => needs,
             _ => &self.node(key).needs,
         }
     }

@@ -1,6 +1,6 @@
 //! How a task ends, and how its parent hears of it.
 
-use wf_proto::{ErrorCode, Packed, RunStatus, TaskError, TaskStatus, measure::Measure};
+use wf_proto::{Packed, RunStatus, TaskError, TaskStatus, measure::Measure};
 use wf_workflow::plan::paths_inside;
 
 use super::{
@@ -21,6 +21,8 @@ impl Run {
 
     /// A workflow first gives its `on_failure` hook a turn.
     pub(super) fn fail(&mut self, key: TaskKey, error: TaskError) {
+        // What has halted a run is its error, even if its last task has ended meanwhile.
+        let error = self.halt.clone().filter(|_| key == self.root).unwrap_or(error);
         match self.tasks[key].inner {
             Inner::Graph(_) => self.wind_down_graph(key, error),
             _ => self.fail_attempt(key, error),
@@ -31,12 +33,13 @@ impl Run {
     pub(super) fn fail_attempt(&mut self, key: TaskKey, error: TaskError) {
         self.stop_inside(key, TaskStatus::Aborted, &self.failure_as_reason(key, &error));
         let (node, record) = (self.node(key), &self.tasks[key].record);
-        // No policy helps against a lack of credit, and a resume must find the work still to do.
-        let is_final = error.code == ErrorCode::Quota
-            || (self.halt.is_some() && node.step().is_none())
-            || record.fell_back;
-        let (falls_back, handled) =
-            (!is_final && node.fallback().is_some(), !is_final && node.on_error.is_continue());
+        // No policy helps against a lack of money, and a resume must find the work still to do.
+        let is_final =
+            error.code.halts() || (self.halt.is_some() && node.step().is_none()) || record.fell_back;
+        // An agent is told of a tool's failure, and goes on.
+        let is_told = node.is_tool() && self.halt.is_none() && !error.code.halts();
+        let falls_back = !is_final && node.fallback().is_some();
+        let handled = (!is_final && node.on_error.is_continue()) || (is_told && !falls_back);
         if !is_final && self.retries_later(key, &error) {
             return;
         }
@@ -98,7 +101,9 @@ impl Run {
     }
 
     pub(super) fn retains_inside(&self, key: TaskKey) -> bool {
-        self.tasks[key].is_retained || self.node(key).retry.is_some()
+        self.tasks[key].is_retained
+            || self.node(key).retry.is_some()
+            || self.tasks[key].record.calls.is_some()
     }
 
     /// Takes a task that has ended out of memory.
@@ -109,7 +114,8 @@ impl Run {
     }
 
     pub(super) fn end(&mut self, key: TaskKey, status: TaskStatus) {
-        let held_others = !matches!(self.tasks[key].inner, Inner::None);
+        let held_others =
+            !matches!(self.tasks[key].inner, Inner::None) || self.tasks[key].record.calls.is_some();
         self.leave_attempt(key);
         self.transition(key, status);
         let Task { record, path, is_retained, .. } = &mut self.tasks[key];
@@ -154,8 +160,9 @@ impl Run {
     pub(super) fn settle(&mut self, key: TaskKey) {
         self.tasks[key].is_settled = true;
         let Task { record, path, parent: Some(parent), .. } = &self.tasks[key] else { return };
-        if let Some(error) = record.error.as_ref().filter(|error| error.code == ErrorCode::Quota) {
-            let error = ErrorCode::Quota
+        if let Some(error) = record.error.as_ref().filter(|error| error.code.halts()) {
+            let error = error
+                .code
                 .because(format!("`{path}`: {error}"))
                 .with(TaskError::FAILED_TASKS, vec![path.as_str().into()]);
             self.halt.get_or_insert(error);
@@ -165,6 +172,7 @@ impl Run {
             Inner::Map(_) => self.on_item_ended(*parent, key),
             Inner::Sequence(_) => self.on_step_ended(*parent, key),
             Inner::Fallback(_) => self.on_fallback_ended(*parent, key),
+            Inner::Calls(_) => self.advance(*parent),
             Inner::None | Inner::Join(_) => {}
         }
     }

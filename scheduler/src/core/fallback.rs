@@ -75,13 +75,18 @@ impl Run {
     pub(super) fn is_mirror(&self, key: TaskKey) -> bool {
         let is_in_graph =
             self.tasks[key].parent.is_some_and(|parent| matches!(self.tasks[parent].inner, Inner::Graph(_)));
-        is_in_graph && matches!(self.node(key).called, Some(Called::Fallback { .. }))
+        is_in_graph && matches!(self.node(key).called, Some(Called::Fallback { .. } | Called::Tool { .. }))
     }
 
     /// All its callers have ended.
     pub(super) fn end_mirror(&mut self, key: TaskKey) {
         let record = &self.tasks[key].record;
         match (&record.outputs, &record.error) {
+            _ if self.node(key).is_tool() => self.end_unrun(
+                key,
+                TaskStatus::Skipped,
+                "it is a tool, and runs inside the prompts that call it".into(),
+            ),
             (Some(_), _) => self.end(key, TaskStatus::Completed),
             (_, Some(_)) => self.end(key, TaskStatus::Failed),
             _ => self.end_unrun(key, TaskStatus::Skipped, "no task called it as its fallback".into()),

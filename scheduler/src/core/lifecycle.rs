@@ -47,6 +47,7 @@ impl Run {
             _ if is_delivered => {}
             TaskStatus::Pending => self.agenda.push_back(Move::Consider(key)),
             TaskStatus::Ready => self.enqueue(key),
+            TaskStatus::Waiting if self.tasks[key].record.wake_at.is_none() => self.enter_calls(key),
             _ => self.set_idle(key, Some(Idle::Asleep)),
         }
     }
@@ -126,6 +127,7 @@ impl Run {
             Inner::Map(_) => self.advance_map(key),
             Inner::Sequence(_) => self.advance_sequence(key),
             Inner::Join(_) => self.advance_join(key),
+            Inner::Calls(_) => self.advance_calls(key),
             Inner::None | Inner::Fallback(_) => {}
         }
     }
@@ -204,7 +206,10 @@ impl Run {
             (TaskStatus::Ready | TaskStatus::Running, Outcome::Completed { outputs }) => {
                 self.complete(key, outputs)
             }
-            (TaskStatus::Ready, Outcome::Suspended { until, cause }) => self.suspend(key, until, &cause),
+            (TaskStatus::Ready, Outcome::Suspended { until, reason }) => {
+                self.sleep(key, TaskStatus::Waiting, until, reason)
+            }
+            (TaskStatus::Ready, Outcome::Called(calls)) => self.on_called(key, calls),
             (_, Outcome::Failed { error, checkpoint }) => {
                 task.record.checkpoint = checkpoint.or(task.record.checkpoint.take());
                 self.fail(key, error);

@@ -8,6 +8,7 @@
 
 mod attempts;
 mod basis;
+mod calls;
 mod edges;
 mod ending;
 mod failures;
@@ -33,7 +34,7 @@ use bytes::Bytes;
 use slotmap::SlotMap;
 use wf_proto::{
     Blob, Delivery, FileEvent, Hash, Lane, MapProgress, NodeId, Outcome, Packed, Packer, Phase, Report,
-    RunId, RunSpec, RunState, SealedPage, TaskError, TaskRecord, Timestamp, Token,
+    RunId, RunSpec, RunState, SealedPage, TaskError, TaskRecord, Timestamp, Token, Usage,
     measure::Measure,
     trace::{Span, SpanRef},
 };
@@ -47,6 +48,8 @@ const MOST_SHOWN: usize = 4;
 #[derive(Debug, Clone)]
 pub enum Event {
     Reported(Report),
+    /// By a delivery that goes on.
+    Used(Token, Usage),
     Evaluated(JobId, Outcome),
     /// The answer to [`Work::LoadPage`].
     Loaded(JobId, Vec<Packed>),
@@ -184,6 +187,7 @@ impl Run {
         match event {
             _ if self.state.status.has_ended() => {}
             Event::Reported(report) => self.on_report(report),
+            Event::Used(token, usage) => self.on_turn_ended(&token, usage),
             Event::Evaluated(job, outcome) if self.finish_job(job) => self.on_outcome(job.0, outcome),
             Event::Loaded(job, items) if self.finish_job(job) => self.on_page(job.0, items),
             Event::Evaluated(..) | Event::Loaded(..) => {}

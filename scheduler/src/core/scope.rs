@@ -12,7 +12,12 @@ impl Run {
     pub(super) fn scope(&self, key: TaskKey, phase: &Phase) -> Packed {
         // A workflow's outputs read its own tasks; all else reads those of the workflow around it.
         let graph = if *phase == Phase::Close { key } else { self.graph_around(key) };
-        Packed::Object(self.gather(self.node(key).reads_of(phase), graph, key))
+        let mut scope = self.gather(self.node(key).reads_of(phase), graph, key);
+        if self.node(key).is_tool() {
+            scope
+                .extend(self.tasks[key].record.item.clone().map(|arguments| ("arguments".into(), arguments)));
+        }
+        Packed::Object(scope)
     }
 
     /// The locals are those that `viewpoint` sees.

@@ -50,6 +50,15 @@ impl Run {
             ]);
             format!("task {path}")
         };
+        let usage = if path.is_empty() { self.state.usage } else { record.usage };
+        if usage.calls > 0 {
+            attributes.extend([
+                ("wf.usage.calls", usage.calls.into()),
+                ("wf.usage.tokens", usage.tokens().into()),
+                ("wf.usage.cost_usd", usage.known_cost().map(|cost| cost.as_f64()).into()),
+            ]);
+        }
+        attributes.extend(record.is_cached.then(|| ("wf.task.cached", true.into())));
         Some(Span {
             id: span_of(path),
             parent: parent_path(path).map_or(self.spec.trace.root, |parent| Some(span_of(parent).span)),

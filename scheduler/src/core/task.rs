@@ -15,7 +15,7 @@ pub struct Task {
     pub node: NodeId,
     pub path: String,
     pub parent: Option<TaskKey>,
-    /// Its index, in a map or sequence.
+    /// Its index, in a map or sequence, or its number among an agent's calls.
     pub index: usize,
     pub record: TaskRecord,
     /// The tasks that it needs and that have not ended. A branch or hook has one more until it is let go.
@@ -60,6 +60,8 @@ pub enum Inner {
     /// Its branches are beside it, not inside.
     Join(JoinRun),
     Fallback(TaskKey),
+    /// Of an agent.
+    Calls(Vec<TaskKey>),
 }
 
 impl Inner {
@@ -70,6 +72,7 @@ impl Inner {
             Self::Map(map) => map.live.iter().copied().collect(),
             Self::Sequence(sequence) => sequence.step.into_iter().collect(),
             Self::Fallback(call) => vec![*call],
+            Self::Calls(calls) => calls.clone(),
         }
     }
 

@@ -43,6 +43,9 @@ impl Driver {
                 Ok(Inbound::Report { run, report }) => {
                     self.runs.apply(&run, Event::Reported(report), self.env.backend.store.now())
                 }
+                Ok(Inbound::Used { run, token, usage }) => {
+                    self.runs.apply(&run, Event::Used(token, usage), self.env.backend.store.now())
+                }
                 Ok(Inbound::Start { run, spec, checked }) => {
                     self.bring_in(&run, Arrival::Started(spec, checked)).await?
                 }

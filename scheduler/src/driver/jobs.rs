@@ -63,7 +63,7 @@ impl Pending {
                             folder: Path::new(""),
                             env: |_| None,
                         };
-                        self.plan.nodes[*node].evaluate(phase, scope, site, &mut packer)
+                        self.plan.evaluate(*node, phase, scope, site, &mut packer)
                     }
                     Err(error) => TaskError::from(Error::from(error)).into(),
                 }

@@ -3,6 +3,7 @@
 //!
 //! `WF_SIMULATION_SEEDS=100000` runs more seeds, and `WF_SIMULATION_SEEDS=7..8` just one.
 
+mod agents;
 mod generate;
 mod reference;
 mod world;
@@ -14,12 +15,15 @@ use wf_workflow::plan::{is_within, parent_path};
 
 use crate::{generate::Workflow, reference::Reference, world::World};
 
-/// Plays each seed's world, and then compares it with the reference.
-fn for_each_seed(is_tolerant: bool, mut play: impl FnMut(&mut World, usize)) -> usize {
+fn seeds() -> std::ops::Range<u64> {
     let asked = std::env::var("WF_SIMULATION_SEEDS").unwrap_or("200".into());
     let (first, end) = asked.split_once("..").unwrap_or(("0", &asked));
-    let seeds = first.parse().unwrap()..end.parse().unwrap();
-    for seed in seeds.clone() {
+    first.parse().unwrap()..end.parse().unwrap()
+}
+
+/// Plays each seed's world, and then compares it with the reference.
+fn for_each_seed(is_tolerant: bool, mut play: impl FnMut(&mut World, usize)) -> usize {
+    for seed in seeds() {
         let mut world = World::new(Workflow::generate(seed, is_tolerant), seed);
         let played = catch_unwind(AssertUnwindSafe(|| {
             play(&mut world, seed as usize);
@@ -33,7 +37,7 @@ fn for_each_seed(is_tolerant: bool, mut play: impl FnMut(&mut World, usize)) -> 
             world.statuses()
         );
     }
-    seeds.count()
+    seeds().count()
 }
 
 fn assert_agrees(world: &World) {

@@ -14,7 +14,10 @@ use wf_proto::{
 use wf_scheduler::core::{Dispatch, Effect, Event, Job, Run, Stored, Work, reopen};
 use wf_workflow::{Context, Plan, Site, plan::EdgeKind};
 
-use crate::generate::{Workflow, result};
+use crate::{
+    agents::Journals,
+    generate::{Workflow, result},
+};
 
 const WINDOW: usize = 5;
 
@@ -37,14 +40,18 @@ pub struct World {
     tokens: BTreeSet<Token>,
     /// The inputs that each step last succeeded with.
     pub paid_for: BTreeMap<String, Value>,
+    /// Of steps that succeeded.
+    pub executions: usize,
+    journals: Journals,
     /// No step fails any more.
     pub is_mended: bool,
     pub restarts: usize,
     cancel_in: Option<usize>,
 }
 
-fn load(workflow: &Workflow) -> Arc<Plan> {
-    let (folder, files) = (tempfile::tempdir().unwrap(), workflow.to_files());
+/// The last of `files` is the workflow.
+fn load(files: &[String]) -> Arc<Plan> {
+    let folder = tempfile::tempdir().unwrap();
     let path = |index: usize| folder.path().join(format!("{index}.json"));
     files.iter().enumerate().for_each(|(index, text)| std::fs::write(path(index), text).unwrap());
     let loaded = wf_workflow::load(&path(files.len() - 1), folder.path(), Default::default());
@@ -57,7 +64,7 @@ fn load(workflow: &Workflow) -> Arc<Plan> {
 impl World {
     pub fn new(workflow: Workflow, seed: u64) -> Self {
         Self {
-            plan: load(&workflow),
+            plan: load(&workflow.to_files()),
             workflow,
             random: Rng::with_seed(seed),
             now: Timestamp(0),
@@ -71,9 +78,20 @@ impl World {
             reports: Vec::new(),
             tokens: BTreeSet::new(),
             paid_for: BTreeMap::new(),
+            executions: 0,
+            journals: Journals::default(),
             is_mended: false,
             restarts: 0,
             cancel_in: None,
+        }
+    }
+
+    /// For a workflow that is not generated, and in which no step fails.
+    pub fn of_source(source: &str, seed: u64) -> Self {
+        Self {
+            plan: load(&[source.into()]),
+            is_mended: true,
+            ..Self::new(Workflow::generate(0, false), seed)
         }
     }
 
@@ -115,7 +133,7 @@ impl World {
                 .is_some_and(|record| record.status == TaskStatus::Completed || record.kept.is_some())
         });
         if request.changed {
-            (self.plan, request.reload) = (load(&self.workflow), Some(stored.spec.clone()));
+            (self.plan, request.reload) = (load(&self.workflow.to_files()), Some(stored.spec.clone()));
         }
         let effects = reopen(&mut stored, &self.plan, &request, self.random.u32(1..));
         self.carry_out(effects);
@@ -231,6 +249,7 @@ impl World {
             started_at: Timestamp(0),
             label: None,
             usage: Usage::default(),
+            is_cached: false,
         };
         let outcome = match self.random.u8(..20) {
             0 if !delivery.alone => {
@@ -238,8 +257,18 @@ impl World {
                 self.reports.push(report(Outcome::Completed { outputs: Packed::Object(Vec::new()) }));
                 return Event::Lost { token, counts: true };
             }
-            1 if delivery.phase == Phase::Execute => {
-                Outcome::Suspended { until: None, cause: ErrorCode::RateLimit.because("later") }
+            1 if delivery.phase == Phase::Execute => Outcome::Suspended {
+                until: self.now + std::time::Duration::from_secs(1),
+                reason: "later".into(),
+            },
+            _ if delivery.phase == Phase::Execute && !plan.nodes[delivery.node].calls.is_empty() => {
+                let (node, checkpoint) =
+                    (&plan.nodes[delivery.node], self.unpack(&delivery.checkpoint.unwrap_or_default()));
+                let tools: Vec<&str> = node.calls.iter().map(|&task| &*plan.nodes[task].id).collect();
+                let complete = |result| Outcome::Completed {
+                    outputs: node.pack_outputs(&result, &mut Packer::default()).unwrap(),
+                };
+                self.journals.act(token.path(), &tools, &checkpoint).map_or_else(Outcome::Called, complete)
             }
             _ => self.work(
                 &plan,
@@ -281,6 +310,7 @@ impl World {
                     inputs.clone(),
                     inputs.to_json().contains("null").then_some(scope).into(),
                 ]);
+                self.executions += 1;
                 let earlier = self.paid_for.insert(path.to_owned(), given.clone());
                 assert!(may_repeat || earlier != Some(given), "{path} is paid for twice");
                 Outcome::Completed {
@@ -289,6 +319,7 @@ impl World {
                         .unwrap(),
                 }
             }
+            Phase::Check { .. } => Outcome::Passed,
             _ => node.evaluate(phase, scope, site, &mut packer),
         };
         self.blobs.extend(packer.blobs.into_iter().map(|blob| (blob.hash, blob.bytes)));

@@ -52,6 +52,15 @@ impl Drop for Guarded {
     }
 }
 
+/// A program with its arguments, to run in `folder`. A path to the program is from there too.
+pub fn command_in(folder: &std::path::Path, words: &[String]) -> Command {
+    let program = words.first().map_or("", String::as_str);
+    let mut command =
+        if program.contains('/') { Command::new(folder.join(program)) } else { Command::new(program) };
+    command.args(words.iter().skip(1)).current_dir(folder);
+    command
+}
+
 /// Ends the processes that have `NAME=VALUE` in their environment, with their descendants.
 pub fn end_marked(mark: String) {
     tokio::task::spawn_blocking(move || tree::end_all(&[Tree { mark, leader: None }]));

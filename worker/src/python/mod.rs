@@ -177,7 +177,7 @@ impl Python {
         _ = pool.send(Input::Call(Call {
             arguments: Some(arguments),
             log: Some(attempt.log.clone()),
-            timeout: attempt.timeout,
+            timeout: attempt.node.timeout,
             ..call
         }));
         let mut answer = std::pin::pin!(answer);

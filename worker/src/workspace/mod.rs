@@ -64,6 +64,20 @@ impl Place {
         self.copy.is_some()
     }
 
+    /// Leaves out those that are here as another task wrote them.
+    pub async fn without_laid_out(&self, mut files: Vec<OutputFile>) -> Vec<OutputFile> {
+        if let Some(copy) = self.copy.as_ref().filter(|_| !files.is_empty()) {
+            let Declared { known, present, .. } = &*copy.files.lock().await;
+            files.retain(|file| {
+                present.get(&file.path) != Some(&file.checksum)
+                    || known
+                        .current(&file.path)
+                        .is_none_or(|laid| laid.task == file.task || laid.mode != file.mode)
+            });
+        }
+        files
+    }
+
     /// These need not be laid out here.
     pub async fn note_written(&self, files: &[OutputFile]) {
         if let Some(copy) = self.copy.as_ref().filter(|_| !files.is_empty()) {

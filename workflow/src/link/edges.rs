@@ -131,7 +131,7 @@ fn implied(node: &Node, mention: &Mention, found: &Found) -> Option<(NodeId, Edg
     Some((*task, kind))
 }
 
-/// A hook follows all other tasks, however they end, and so has no edges. A fallback's edges become its callers'.
+/// A hook follows all other tasks, however they end, and so has no edges. The edges of a fallback or tool become its callers'.
 fn separate_called(
     plan: &mut Plan,
     notes: &[Notes],
@@ -142,7 +142,9 @@ fn separate_called(
     let is_hook = |plan: &Plan, task: NodeId| matches!(plan.nodes[task].called, Some(Called::Hook));
     let mut fallbacks = Vec::new();
     for (task, own_notes) in notes.iter().enumerate() {
-        if let Some(Called::Fallback { callers, .. }) = &plan.nodes[task].called {
+        if let Some(Called::Fallback { callers, .. } | Called::Tool { callers, .. }) =
+            &plan.nodes[task].called
+        {
             let callers: indexmap::IndexSet<NodeId> =
                 callers.iter().filter_map(|&caller| plan.task_in_graph(caller)).collect();
             let own: Vec<Edge> = std::mem::take(&mut edges.needs[task])
@@ -150,7 +152,7 @@ fn separate_called(
                 .filter(|edge| !callers.contains(&edge.task))
                 .collect();
             plan.nodes[task].called.iter_mut().for_each(|called| {
-                if let Called::Fallback { needs, .. } = called {
+                if let Called::Fallback { needs, .. } | Called::Tool { needs, .. } = called {
                     needs.clone_from(&own)
                 }
             });
@@ -187,13 +189,16 @@ fn separate_called(
         }
     }
 
-    let too_early = |hook: NodeId, span: Span| {
-        Diagnostic::error(format!(
-            "the hook `{}` runs after all else, so nothing can wait for it",
-            plan.nodes[hook].id
-        ))
-        .at(span)
-        .help("remove this reference")
+    let has_no_result = |task: NodeId| is_hook(plan, task) || plan.nodes[task].is_tool();
+    let too_early = |task: NodeId, span: Span| {
+        let id = &plan.nodes[task].id;
+        let cause = match is_hook(plan, task) {
+            true => format!("the hook `{id}` runs after all else"),
+            false => format!("the tool `{id}` runs only inside the prompts that call it"),
+        };
+        Diagnostic::error(format!("{cause}, so nothing can wait for it"))
+            .at(span)
+            .help("remove this reference")
     };
     for (task, resolved) in resolved.iter().enumerate() {
         if is_hook(plan, task) {
@@ -202,11 +207,14 @@ fn separate_called(
         let waited_for =
             edges.needs[task].keys().chain(plan.nodes[task].conditions.iter().map(|(edge, _)| &edge.task));
         waited_for
-            .filter(|&&hook| is_hook(plan, hook))
+            // A called task follows its callers, which may be tools.
+            .filter(|&&other| {
+                is_hook(plan, other) || (has_no_result(other) && plan.nodes[task].called.is_none())
+            })
             .for_each(|&hook| diagnostics.push(too_early(hook, edges.spans[&(task, hook)])));
         for (mention, found) in resolved.iter().filter(|(mention, _)| mention.stage == Stage::Close) {
             if let Found::Task { task: hook, .. } = found
-                && is_hook(plan, *hook)
+                && has_no_result(*hook)
             {
                 diagnostics.push(too_early(*hook, mention.span));
             }

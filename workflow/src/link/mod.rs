@@ -1,5 +1,6 @@
 //! Resolves every mention, derives from them what each node reads and which edges it has, and checks the whole.
 
+mod agents;
 mod cycles;
 mod edges;
 mod names;
@@ -13,19 +14,25 @@ use wf_proto::NodeId;
 
 use self::names::{Found, Names};
 use crate::{
-    Diagnostics, Plan,
+    Diagnostics, Library, Plan,
     diagnostic::Diagnostic,
     expr::ITEM,
     lower::{Form, Lowering, Mention, Notes},
+    plan::ToolLevel,
 };
 
 /// For each node, its mentions that name something.
 type Resolved<'n> = Vec<Vec<(&'n Mention, Found)>>;
 
 pub fn link(lowering: Lowering) -> (Plan, Diagnostics) {
-    let Lowering { mut diagnostics, models, nodes, notes, has_sensitive, .. } = lowering;
-    let has_files = nodes.iter().flat_map(|node| &node.outputs).any(|output| output.file.is_some());
-    let mut plan = Plan { nodes, models, has_sensitive, has_files, ..Plan::default() };
+    let Lowering { mut diagnostics, library, spawnable, nodes, notes, has_sensitive, .. } = lowering;
+    let agencies = || nodes.iter().filter_map(|node| node.prompt()?.agency.as_deref());
+    let has_files = nodes.iter().flat_map(|node| &node.outputs).any(|output| output.file.is_some())
+        || agencies().any(|agency| agency.level >= ToolLevel::Planner);
+    let Library { models, mut mcp, .. } = library;
+    mcp.retain(|name, _| agencies().flat_map(|agency| &agency.rights.mcp).any(|grant| grant.server == *name));
+    let mut plan =
+        Plan { nodes, models, mcp, agents: spawnable, has_sensitive, has_files, ..Plan::default() };
     report_repeated_ids(&plan, &notes, &mut diagnostics);
     let references = roles::assign(&mut plan, &notes, &mut diagnostics);
     let resolved: Resolved<'_> =
@@ -33,6 +40,7 @@ pub fn link(lowering: Lowering) -> (Plan, Diagnostics) {
     reads::record(&mut plan, &resolved);
     let spans = edges::connect(&mut plan, &notes, &resolved, &references, &mut diagnostics);
     let is_acyclic = cycles::report(&plan, &notes, &spans, &mut diagnostics);
+    agents::check(&plan, &notes, &mut diagnostics);
     typing::check(&plan, &notes, &resolved, &mut diagnostics);
 
     for (node, own) in notes.iter().enumerate().filter(|(_, own)| !own.missing_files.is_empty()) {

@@ -1,4 +1,4 @@
-//! Marks the tasks that others name as branches, fallbacks and hooks.
+//! Marks the tasks that others name as branches, fallbacks, tools and hooks.
 
 use wf_proto::NodeId;
 
@@ -7,7 +7,7 @@ use crate::{
     Diagnostics, Plan,
     diagnostic::Diagnostic,
     lower::{Notes, Reference, Role, Stage},
-    plan::{Body, Called, OnError},
+    plan::{Body, Called, OnError, Source, Tool},
 };
 
 /// Who names whom.
@@ -22,15 +22,20 @@ pub fn assign<'n>(plan: &mut Plan, notes: &'n [Notes], diagnostics: &mut Diagnos
     {
         let is_hook = matches!(reference.role, Role::OnStart | Role::OnComplete | Role::OnFailure);
         let names = Names::new(plan, notes, node, if is_hook { Stage::Close } else { Stage::Body });
-        references.extend(
-            diagnostics
-                .keep(names.task(&reference.task, reference.span, diagnostics))
-                .map(|named| (node, reference, named)),
-        );
+        let named = match reference.role {
+            Role::BuiltInTool => names.graph().task_named(plan, &reference.task),
+            Role::Tool => diagnostics.keep(tool_task(plan, &names, reference)),
+            _ => diagnostics.keep(names.task(&reference.task, reference.span, diagnostics)),
+        };
+        references.extend(named.map(|named| (node, reference, named)));
     }
     references.retain(|&(node, reference, named)| {
         let is_own = plan.task_in_graph(node) == Some(named);
+        // A task that takes no arguments only happens to have the name of a tool.
+        let takes_arguments =
+            || plan.nodes[named].inputs.iter().any(|input| matches!(input.source, Source::Argument));
         !(is_own && reference.role == Role::DefaultFallback)
+            && (reference.role != Role::BuiltInTool || takes_arguments())
             && diagnostics.keep(give_role(plan, node, reference, named, is_own)).is_some()
     });
     for &(_, reference, named) in references
@@ -38,12 +43,28 @@ pub fn assign<'n>(plan: &mut Plan, notes: &'n [Notes], diagnostics: &mut Diagnos
         .filter(|(_, reference, _)| matches!(reference.role, Role::Branch | Role::Target | Role::OnStart))
     {
         if plan.nodes[named].called.is_some() {
-            let message = format!("`{}` runs only when it is called as a fallback or hook", reference.task);
+            let message =
+                format!("`{}` runs only when it is called as a fallback, tool or hook", reference.task);
             diagnostics
                 .push(Diagnostic::error(message).at(reference.span).help("use a task of its own here"));
         }
     }
     references
+}
+
+fn tool_task(
+    plan: &Plan,
+    names: &Names<'_>,
+    Reference { task, span, .. }: &Reference,
+) -> Result<NodeId, Diagnostic> {
+    names.graph().task_named(plan, task).ok_or_else(|| {
+        let tasks = names.graph().tasks.iter().map(|&task| &*plan.nodes[task].id);
+        let diagnostic = Diagnostic::error(format!("`{task}` is neither a built-in tool nor a task")).at(*span);
+        match crate::closest(task, Tool::ALL.map(Tool::name).into_iter().chain(tasks)) {
+            Some(near) => diagnostic.help(format!("did you mean `{near}`?")),
+            None => diagnostic.help("name read, glob, grep, write, edit, shell, thoughts, spawn_session, a task's id, or `SERVER/TOOL`"),
+        }
+    })
 }
 
 fn give_role(
@@ -59,9 +80,11 @@ fn give_role(
             .help("use a task of its own here"))
     };
     let task = &mut plan.nodes[named];
+    let taken = |called: &Called| refuse(&format!("is a {} already", called.role()));
     match reference.role {
         Role::SkipOn | Role::Target | Role::OnStart => return Ok(()),
-        Role::Branch | Role::Fallback if is_own => return refuse("is this very task"),
+        Role::BuiltInTool => return refuse("is both a built-in tool and a task"),
+        Role::Branch | Role::Fallback | Role::Tool if is_own => return refuse("is this very task"),
         Role::Branch if task.joined_by.is_some() => return refuse("is a branch already"),
         Role::Branch => task.joined_by = Some(node),
         Role::Fallback | Role::DefaultFallback if matches!(task.body, Body::Choice(_) | Body::Join(_)) => {
@@ -70,18 +93,25 @@ fn give_role(
         Role::Fallback | Role::DefaultFallback => {
             match task.called.get_or_insert(Called::Fallback { callers: Vec::new(), needs: Vec::new() }) {
                 Called::Fallback { callers, .. } => callers.push(node),
-                Called::Hook => return refuse("is a hook already"),
+                other => return taken(other),
+            }
+        }
+        Role::Tool if matches!(task.body, Body::Choice(_) | Body::Join(_)) => {
+            return refuse("names other tasks, so it cannot be a tool");
+        }
+        Role::Tool => {
+            match task.called.get_or_insert(Called::Tool { callers: Vec::new(), needs: Vec::new() }) {
+                Called::Tool { callers, .. } => callers.push(node),
+                other => return taken(other),
             }
         }
         Role::OnComplete | Role::OnFailure if matches!(task.body, Body::Choice(_) | Body::Join(_)) => {
             return refuse("names other tasks, which have ended by then");
         }
-        Role::OnComplete | Role::OnFailure
-            if !matches!(task.called.get_or_insert(Called::Hook), Called::Hook) =>
-        {
-            return refuse("is a fallback already");
-        }
-        Role::OnComplete | Role::OnFailure => {}
+        Role::OnComplete | Role::OnFailure => match task.called.get_or_insert(Called::Hook) {
+            Called::Hook => {}
+            other => return taken(other),
+        },
     }
     let namer = &mut plan.nodes[node];
     match (reference.role, &mut namer.body) {
@@ -89,6 +119,7 @@ fn give_role(
         (Role::OnComplete, Body::Graph(graph)) => graph.on_complete = Some(named),
         (Role::OnFailure, Body::Graph(graph)) => graph.on_failure = Some(named),
         (Role::Fallback | Role::DefaultFallback, _) => namer.on_error = OnError::Fallback(named),
+        (Role::Tool, _) if !namer.calls.contains(&named) => namer.calls.push(named),
         _ => {}
     }
     Ok(())

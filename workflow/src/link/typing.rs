@@ -300,7 +300,7 @@ impl Typing<'_> {
                     None => whole,
                 }
             }
-            Source::File(_) => Type::default(),
+            Source::File(_) | Source::Argument => Type::default(),
         };
         if input.default.is_null() || Type::of_value(&input.default).conflict_with(&given).is_none() {
             given

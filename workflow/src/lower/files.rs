@@ -8,7 +8,7 @@ use std::{
 use wf_proto::limits;
 
 use super::Lowering;
-use crate::{diagnostic::Diagnostic, source, source::Span, tree::Tree};
+use crate::{diagnostic::Diagnostic, library::templates, source, source::Span, tree::Tree};
 
 impl Lowering {
     /// The file that `tree` names, as this process can open it.
@@ -29,12 +29,14 @@ impl Lowering {
         if let Some(&known) = self.texts.get(path) {
             return Some(known);
         }
-        let text = source::read_text(path, &limits::FILE_BYTES).map_err(|cause| {
-            let diagnostic = Diagnostic::error(format!("cannot read {}: {cause}", path.display()));
-            named_at.into_iter().fold(diagnostic, |diagnostic, span| {
-                diagnostic.at(span).help("paths are relative to the workflow's folder")
-            })
-        });
+        let built_in = templates::in_place_of(path).map(|text| Ok(text.to_owned()));
+        let text =
+            built_in.unwrap_or_else(|| source::read_text(path, &limits::FILE_BYTES)).map_err(|cause| {
+                let diagnostic = Diagnostic::error(format!("cannot read {}: {cause}", path.display()));
+                named_at.into_iter().fold(diagnostic, |diagnostic, span| {
+                    diagnostic.at(span).help("paths are relative to the workflow's folder")
+                })
+            });
         let text = self.diagnostics.keep(text)?;
         Some(*self.texts.entry(path.to_owned()).or_insert(self.diagnostics.sources.add(path, &text)))
     }
@@ -51,7 +53,7 @@ impl Lowering {
 
     /// The way from the project's root to the folder of `file`, which may lead out of the project.
     pub(super) fn folder_from_root(&self, file: &Path) -> PathBuf {
-        let folder = Path::new(".").join(file.parent().unwrap_or(Path::new("")));
+        let folder = Path::new(".").join(templates::working_folder(file));
         let folder = folder.canonicalize().unwrap_or(folder);
         folder.strip_prefix(&self.root).map_or_else(|_| folder.clone(), Path::to_owned)
     }

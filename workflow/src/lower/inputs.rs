@@ -68,6 +68,7 @@ const UNAVAILABLE_KINDS: [&str; 27] = [
 #[derive(Default)]
 struct Beside<'t> {
     required: Option<bool>,
+    description: Option<Name>,
     default: Option<&'t Tree>,
     schema: Option<&'t Tree>,
     rules: Vec<Rule>,
@@ -99,6 +100,7 @@ impl Lowering {
             optional: beside.is_optional(),
             default: self.default_value(beside.default, schema.as_ref()),
             schema,
+            description: beside.description.filter(|_| matches!(source, Some(Source::Argument))),
             rules: beside.rules,
             sensitive: beside.sensitive,
             // The name stays known after a mistake, or each use of it would be another.
@@ -130,7 +132,7 @@ impl Lowering {
             if named.is_listed && std::ptr::eq(tree, named.value) {
                 fields.take("name");
             }
-            this.text_field(fields, "description");
+            beside.description = this.text_field(fields, "description").or(beside.description.take());
             beside.required = this.flag(fields, "required").or(beside.required);
             beside.default = fields.take_even_null("default").or(beside.default);
             beside.rules.extend(this.rules(fields));
@@ -145,8 +147,9 @@ impl Lowering {
             let mut entries = fields.take_any(&KINDS.map(|(.., short)| short));
             entries.extend(fields.take_any(&["source", "input"]));
             let Some(entry) = this.only_one(&entries) else {
-                if beside.default.is_some() {
-                    return Some(Source::nothing());
+                // Whether a required one may be that is up to `link`.
+                if beside.default.is_some() || beside.schema.is_some() || beside.description.is_some() {
+                    return (beside.default.is_some() || !fields.has_misspelled_key()).then_some(Source::Argument);
                 }
                 // A misspelled source is reported as an unknown key.
                 if fields.has_misspelled_key() {

@@ -2,6 +2,7 @@
 //!
 //! A problem is recorded and lowering goes on, so that one load reports them all.
 
+mod agency;
 mod branches;
 mod contract;
 mod executor;
@@ -15,7 +16,9 @@ mod prompt;
 mod repeat;
 mod scalars;
 mod schemas;
+mod spending;
 mod task;
+mod test_file;
 mod text;
 mod workflow;
 
@@ -28,19 +31,23 @@ use std::{
 use indexmap::IndexMap;
 use wf_proto::{NodeId, Value};
 
-pub use self::prompt::RAW_ADVICE;
+pub use self::{prompt::RAW_ADVICE, test_file::TestFile};
 use crate::{
-    Diagnostics, Expression,
+    Diagnostics, Expression, Library,
     diagnostic::Diagnostic,
     expr::ReadPath,
-    plan::{EdgeKind, Models, Name, Node, RetryPolicy},
+    library::Agents,
+    plan::{Agent, EdgeKind, Name, Node, RetryPolicy},
     source::Span,
     tree::Tree,
 };
 
 pub struct Lowering {
     pub diagnostics: Diagnostics,
-    pub models: Models,
+    pub library: Library,
+    /// The agents that `spawn_session` may start.
+    pub spawnable: Vec<std::sync::Arc<Agent>>,
+    agents: Option<Rc<Agents>>,
     pub nodes: Vec<Node>,
     /// For each node.
     pub notes: Vec<Notes>,
@@ -49,7 +56,6 @@ pub struct Lowering {
     file: FileScope,
     /// The workflow files being lowered, outermost first: each with links resolved, and as it was named.
     open_files: Vec<(PathBuf, PathBuf)>,
-    /// A file that is used many times is read once.
     /// The files read so far, so that a problem in one is reported once.
     texts: std::collections::HashMap<PathBuf, Span>,
     trees: std::collections::HashMap<PathBuf, Option<Rc<Tree>>>,
@@ -106,6 +112,9 @@ pub enum Role {
     Fallback,
     /// One that `defaults` names, which is not its own fallback.
     DefaultFallback,
+    Tool,
+    /// No task, but one of that name would be taken for meant.
+    BuiltInTool,
     OnStart,
     OnComplete,
     OnFailure,
@@ -158,10 +167,12 @@ struct FileScope {
 }
 
 impl Lowering {
-    pub fn new(root: &Path, models: Models) -> Self {
+    pub fn new(root: &Path, library: Library) -> Self {
         Self {
             diagnostics: Diagnostics::default(),
-            models,
+            library,
+            spawnable: Vec::new(),
+            agents: None,
             nodes: Vec::new(),
             notes: Vec::new(),
             has_sensitive: false,

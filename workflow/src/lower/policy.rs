@@ -103,6 +103,16 @@ impl Lowering {
                 "move `retry` to its branches",
             );
         }
+        if let ("conditional" | "parallel" | "inputs", Some(entry)) =
+            (self.nodes[node].kind(), fields.entry("cache"))
+            && !self.notes[node].broken
+        {
+            self.fail::<()>(
+                entry.key_span,
+                "this task has nothing of its own to cache",
+                "move `cache` to the tasks that do the work",
+            );
+        }
         let policy = match (fields.take("on_error"), self.file.on_error.clone()) {
             (Some(own), _) => self.on_error(node, own, false),
             (None, Some(default)) if has_executor => self.on_error(node, &default, true),

@@ -41,6 +41,7 @@ impl Prompt {
             temperature: None,
             max_tokens: None,
             output_schema: None,
+            agency: None,
         }
     }
 }
@@ -71,7 +72,7 @@ impl Lowering {
             });
             let parser =
                 fields.take("parser").map(|tree| (this.choice(tree, "a parser", &PARSERS), tree.span));
-            this.refuse_unavailable(fields, &["agent", "tools"]);
+            let agency = this.agency(at.0, fields);
 
             let base = base?;
             let output_schema = output_schema.or(base.output_schema);
@@ -90,15 +91,24 @@ impl Lowering {
             };
             let (model, temperature, max_tokens) =
                 (model.or(base.model), temperature.or(base.temperature), max_tokens.or(base.max_tokens));
-            Some(Prompt { model, system_prompt, temperature, max_tokens, output_schema, parser, ..base })
+            Some(Prompt {
+                model,
+                system_prompt,
+                temperature,
+                max_tokens,
+                output_schema,
+                parser,
+                agency,
+                ..base
+            })
         })
     }
 
     pub(super) fn model(&mut self, at: At, tree: &Tree) -> Option<Templated> {
         let model = self.templated_text(at, tree)?;
         match model.fixed().map(Value::to_string) {
-            Some(name) if self.models.resolve(Some(&name)).is_err() => {
-                self.fail(tree.span, format!("`{name}` is not a model"), self.models.advice(&name))
+            Some(name) if self.library.models.resolve(Some(&name)).is_err() => {
+                self.fail(tree.span, format!("`{name}` is not a model"), self.library.models.advice(&name))
             }
             _ => Some(model),
         }

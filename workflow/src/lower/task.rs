@@ -36,6 +36,7 @@ impl Lowering {
             this.nodes[node].inputs = this.inputs(node, fields.take("inputs"));
             this.nodes[node].outputs = this.task_outputs(node, fields.take("outputs"));
             this.nodes[node].pool = this.pool(fields).unwrap_or_else(|| this.nodes[parent].pool.clone());
+            this.nodes[node].cache = this.cache(parent, fields);
             this.policies_before_body(node, fields);
             match this.body(node, fields, in_graph) {
                 Some(body) => this.nodes[node].body = body,
@@ -52,7 +53,7 @@ impl Lowering {
                 fields.take("when").and_then(|when| this.expression(At(node, Stage::Gate), when));
             this.policies_after_body(node, fields);
             this.nodes[node].about = this.about(fields, &["name", "description", "metadata"]);
-            this.refuse_unavailable(fields, &["cache", "worktree", "merge"]);
+            this.refuse_unavailable(fields, &["worktree", "merge"]);
             Some(node)
         })?;
         self.notes[node].has_errors = self.diagnostics.errors > errors_before;

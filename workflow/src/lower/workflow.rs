@@ -10,13 +10,14 @@ use wf_proto::{NodeId, Value, limits};
 use super::{At, FileScope, Lowering, Role, Stage, fields::Fields, scalars::one_or_many};
 use crate::{
     diagnostic::Diagnostic,
+    library::templates,
     plan::{Body, Graph},
     source::Span,
     tree::{Shape, Tree},
 };
 
 const EXAMPLE: &str = "add at least one task, such as `tasks: [{id: hello, shell: echo hello}]`";
-/// Where `ref` looks, from the project's root.
+/// Where `ref` looks first, from the project's root.
 const LIBRARY: &str = ".wf/workflows";
 
 impl Lowering {
@@ -46,7 +47,7 @@ impl Lowering {
                 Some((file?, entry.value.span))
             })?,
         };
-        let real = file.canonicalize().unwrap_or_default();
+        let real = file.canonicalize().unwrap_or_else(|_| file.clone());
         if let Some(first) = self.open_files.iter().position(|(open, _)| *open == real) {
             let names: Vec<String> = self.open_files[first..]
                 .iter()
@@ -78,10 +79,14 @@ impl Lowering {
             .filter(is_yaml)
             .collect();
         files.sort();
+        files.extend(templates::all(&self.root).into_values());
         let found = files.iter().find(|file| file.file_stem().is_some_and(|stem| *stem == *name));
         let here = std::env::current_dir().unwrap_or_default();
         found.map(|file| file.strip_prefix(&here).unwrap_or(file).to_owned()).or_else(|| {
-            let diagnostic = Diagnostic::error(format!("{LIBRARY} has no workflow `{name}`")).at(tree.span);
+            let diagnostic = Diagnostic::error(format!(
+                "{LIBRARY} has no workflow `{name}`, and no template has that name"
+            ))
+            .at(tree.span);
             let diagnostic =
                 diagnostic.suggest(&name, files.iter().filter_map(|file| file.file_stem()?.to_str()));
             self.report(diagnostic.or_help(format!("save it as {LIBRARY}/{name}.yaml, or name it by `file`")))
@@ -114,8 +119,7 @@ impl Lowering {
 
     /// Also returns what describes the workflow, and where its parameters are declared.
     fn workflow(&mut self, node: NodeId, tree: &Tree, file: &Path) -> (Graph, Value, Vec<Span>) {
-        let scope =
-            FileScope { folder: file.parent().unwrap_or(Path::new("")).to_owned(), ..FileScope::default() };
+        let scope = FileScope { folder: templates::working_folder(file).to_owned(), ..FileScope::default() };
         let outer = std::mem::replace(&mut self.file, scope);
         self.open_files.push((file.canonicalize().unwrap_or_else(|_| file.to_owned()), file.to_owned()));
         let mut graph = Graph::new(
@@ -138,7 +142,8 @@ impl Lowering {
                 }
                 graph.tasks = this.tasks(node, fields);
                 graph.outputs = this.workflow_outputs(At(node, Stage::Close), fields.take("outputs"));
-                this.refuse_unavailable(fields, &["budget", "triggers"]);
+                graph.budget = this.budget(fields).unwrap_or_default();
+                this.refuse_unavailable(fields, &["triggers"]);
                 this.mapping(fields.take("hooks")?, "`hooks`", |this, fields| {
                     for (key, role) in [
                         ("on_start", Role::OnStart),

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, path::PathBuf, sync::OnceLock};
 
 use serde::{Deserialize, Serialize};
-use wf_proto::NodeId;
+use wf_proto::{Budget, NodeId};
 
 use super::{Name, Output, Parameter, Plan};
 use crate::{Expression, Templated};
@@ -20,6 +20,8 @@ pub struct Graph {
     pub outputs: Vec<Output>,
     pub on_complete: Option<NodeId>,
     pub on_failure: Option<NodeId>,
+    #[serde(skip_serializing_if = "wf_proto::is_default")]
+    pub budget: Budget,
     #[serde(skip)]
     by_id: OnceLock<HashMap<Name, NodeId>>,
 }

@@ -17,6 +17,15 @@ fn digest(parts: &impl Serialize) -> u64 {
     Hash::short(&codec::encode(parts))
 }
 
+/// Where Python would look for `module`, under each of `bases`.
+pub fn module_files(module: &str, bases: &[&Path]) -> Vec<PathBuf> {
+    let module = module.replace('.', "/");
+    bases
+        .iter()
+        .flat_map(|base| [base.join(format!("{module}.py")), base.join(&module).join("__init__.py")])
+        .collect()
+}
+
 impl Plan {
     pub fn take_fingerprints(&mut self, root: &Path, parameters: &Object) {
         let context = Value::object([("parameters", parameters.clone().into())]);
@@ -48,7 +57,7 @@ impl Plan {
         let body = match &node.body {
             Body::Step(step @ Step::Prompt(prompt)) => digest(&(
                 step,
-                prompt.fixed_model(&self.models).map(|model| model.ok().map(|model| model.to_string())),
+                self.fixed_model(prompt).map(|model| model.ok().map(|model| model.identity())),
             )),
             Body::Step(step) => digest(step),
             Body::Graph(graph) => digest(&(
@@ -84,11 +93,7 @@ impl Plan {
         let (node, folder) = (&self.nodes[id], root.join(self.folder(id)));
         let mut files = Vec::new();
         if let Some(Step::Function(function)) = node.step() {
-            let module = function.module.replace('.', "/");
-            let names = [format!("{module}.py"), format!("{module}/__init__.py")];
-            files.extend(
-                [&folder, root].into_iter().flat_map(|base| names.iter().map(|name| base.join(name))),
-            );
+            files.extend(module_files(&function.module, &[&folder, root]));
         }
         for input in &node.inputs {
             if let Source::File(file) = &input.source {

@@ -1,16 +1,20 @@
 //! A checked workflow, with everything that it refers to. This is a stored format.
 
+mod agency;
 mod control;
 mod fingerprint;
+mod mocks;
 mod models;
 mod node;
 mod paths;
 mod policy;
 mod reads;
+mod spending;
 mod step;
 mod wiring;
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -19,12 +23,19 @@ use serde::{Deserialize, Serialize};
 use wf_proto::{NodeId, Pool};
 
 pub use self::{
+    agency::{Agency, Agent, McpGrant, McpServer, Rights, SPAWN_SESSION, Tool, ToolLevel, tool_name},
     control::{Accumulator, Branch, Graph, Join, Machine, Map, State, Transition},
-    models::Models,
+    fingerprint::module_files,
+    mocks::{Mock, path_matches},
+    models::{ModelEntry, Models},
     node::{Body, Called, Node},
-    paths::{child_path, fallback_path, is_within, item_indexes, item_path, parent_path, paths_inside},
+    paths::{
+        call_numbers, call_path, child_path, fallback_path, is_within, item_indexes, item_path, parent_path,
+        paths_inside,
+    },
     policy::{Edge, EdgeKind, ErrorMatch, Modification, OnError, Pattern, RetryPolicy},
     reads::{Local, PhaseReads, Reads, TaskRead},
+    spending::{Cache, Cached, Flags},
     step::{Function, OutputSchema, Parser, Prompt, PromptText, Shell, Step},
     wiring::{Aggregate, Encoding, FileOutput, FileSource, Input, Output, Parameter, Rule, Source, Test},
 };
@@ -43,10 +54,19 @@ pub struct Plan {
     pub models: Models,
     /// Whether anything in it is marked `sensitive`.
     pub has_sensitive: bool,
-    /// Whether any task declares a file as an output.
+    /// Whether any task declares a file as an output, or is an agent that may write some.
     pub has_files: bool,
     /// The file of Python requirements, from the project's root.
     pub requirements: Option<PathBuf>,
+    /// Those that `spawn_session` may start, if any prompt has that tool.
+    pub agents: Vec<Arc<Agent>>,
+    /// The servers that prompts have tools of.
+    pub mcp: BTreeMap<String, McpServer>,
+    pub flags: Flags,
+    /// Tells this project's cached commands, functions and agents from those of others that share the store.
+    pub cache_scope: u64,
+    /// Set in a test, where no model is called. By the pattern of their paths.
+    pub mocks: Option<Vec<(String, Mock)>>,
 }
 
 impl Plan {

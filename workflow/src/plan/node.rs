@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 use wf_proto::{Fingerprint, NodeId, Phase, Pool, SlotKind, Value};
 
 use super::{
-    Accumulator, Branch, Edge, Graph, Input, Join, Machine, Map, Name, OnError, Output, PhaseReads, Reads,
-    RetryPolicy, Source, Step,
+    Accumulator, Branch, Cache, Edge, Graph, Input, Join, Machine, Map, Name, OnError, Output, PhaseReads,
+    Prompt, Reads, RetryPolicy, Source, Step,
 };
 use crate::{Expression, Template};
 
@@ -49,6 +49,12 @@ pub struct Node {
     /// Set if it runs only when called.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub called: Option<Called>,
+    /// The tasks that it may call as tools, and that then run inside it.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub calls: Vec<NodeId>,
+    /// Its own, or that of the task around it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cache: Option<Cache>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub retry: Option<RetryPolicy>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -79,8 +85,20 @@ pub enum Called {
     /// Each call runs inside its caller, if these edges allow it. The task in the graph only mirrors that:
     /// its `needs` are its callers, which in turn wait for what it reads.
     Fallback { callers: Vec<NodeId>, needs: Vec<Edge> },
+    /// The same for a task in a prompt's `tools`, but the one in the graph is just skipped.
+    Tool { callers: Vec<NodeId>, needs: Vec<Edge> },
     /// After all other tasks of its workflow.
     Hook,
+}
+
+impl Called {
+    pub fn role(&self) -> &'static str {
+        match self {
+            Self::Fallback { .. } => "fallback",
+            Self::Tool { .. } => "tool",
+            Self::Hook => "hook",
+        }
+    }
 }
 
 impl Default for Body {
@@ -92,6 +110,10 @@ impl Default for Body {
 impl Node {
     pub fn step(&self) -> Option<&Step> {
         if let Body::Step(step) = &self.body { Some(step) } else { None }
+    }
+
+    pub fn prompt(&self) -> Option<&Prompt> {
+        if let Body::Step(Step::Prompt(prompt)) = &self.body { Some(prompt) } else { None }
     }
 
     pub fn graph(&self) -> Option<&Graph> {
@@ -118,6 +140,11 @@ impl Node {
 
     pub fn is_hook(&self) -> bool {
         matches!(self.called, Some(Called::Hook))
+    }
+
+    /// Whether it runs as an agent's call, with the model's arguments.
+    pub fn is_tool(&self) -> bool {
+        matches!(self.called, Some(Called::Tool { .. })) || self.prompt().is_some_and(Prompt::is_session)
     }
 
     /// Whether the tasks inside it run one after another, each on what the last has left.

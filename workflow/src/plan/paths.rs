@@ -1,4 +1,4 @@
-//! The paths that name a run's tasks: `fetch`, `each[3]`, `deploy/build`, `fetch/fallback:cached`.
+//! The paths that name a run's tasks: `fetch`, `each[3]`, `deploy/build`, `fetch/fallback:cached`, `ask/call:2:lookup`.
 
 use std::collections::BTreeMap;
 
@@ -7,6 +7,7 @@ use wf_proto::{NodeId, TaskRecord};
 use super::{Body, Plan, ROOT};
 
 const FALLBACK: &str = "/fallback:";
+const CALL: &str = "/call:";
 
 /// The path of the task `id` in the workflow at `graph_path`.
 pub fn child_path(graph_path: &str, id: &str) -> String {
@@ -19,6 +20,21 @@ pub fn item_path(path: &str, index: usize) -> String {
 
 pub fn fallback_path(caller_path: &str, id: &str) -> String {
     format!("{caller_path}{FALLBACK}{id}")
+}
+
+pub fn call_path(caller_path: &str, number: usize, id: &str) -> String {
+    format!("{caller_path}{CALL}{number}:{id}")
+}
+
+/// The number and the task's id of each call that the agent at `path` has a record of, in order.
+pub fn call_numbers(records: &BTreeMap<String, TaskRecord>, path: &str) -> Vec<(usize, String)> {
+    let prefix = format!("{path}{CALL}");
+    let inside = records.range(prefix.clone()..).map_while(|(path, _)| path.strip_prefix(&prefix));
+    let own = inside.filter(|call| !call.contains(['/', '['])).filter_map(|call| call.split_once(':'));
+    let mut calls: Vec<_> =
+        own.filter_map(|(number, id)| Some((number.parse().ok()?, id.to_owned()))).collect();
+    calls.sort_unstable();
+    calls
 }
 
 /// The path of the task that holds the one at `path`. The root's path is empty, and it has no parent.
@@ -55,6 +71,11 @@ pub fn item_indexes(
 }
 
 impl Plan {
+    /// Of the tasks that `agent` may call, the one with that id.
+    pub fn callee(&self, agent: NodeId, id: &str) -> Option<NodeId> {
+        self.nodes[agent].calls.iter().copied().find(|&task| &*self.nodes[task].id == id)
+    }
+
     /// The node of the task at `path`, with the paths and nodes of all that hold it, outermost first.
     /// Only `records` can tell which state a machine's step was in.
     pub fn locate<'p>(
@@ -73,6 +94,10 @@ impl Plan {
                     self.nodes[node].fallback().filter(|&task| &*self.nodes[task].id == id)?,
                     start + id.len(),
                 ),
+                (Body::Step(_), _) => {
+                    let (id, start) = name_in(rest.strip_prefix(CALL)?.split_once(':')?.1);
+                    (self.callee(node, id)?, start + id.len())
+                }
                 (Body::Graph(graph), _) => {
                     let (id, start) = name_in(if node == ROOT { rest } else { rest.strip_prefix('/')? });
                     (graph.task_named(self, id)?, start + id.len())

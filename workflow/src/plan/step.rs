@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use wf_proto::{Model, TaskError, Value};
+use wf_proto::TaskError;
 
-use super::{Models, Name};
+use super::{Agency, Agent, Name};
 use crate::{Context, Mustache, Schema, Template, Templated};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -55,6 +55,8 @@ pub struct Prompt {
     pub temperature: Option<Templated>,
     pub max_tokens: Option<Templated>,
     pub output_schema: Option<OutputSchema>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub agency: Option<Box<Agency>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -92,12 +94,11 @@ impl PromptText {
 impl Prompt {
     pub const USUAL_MAX_TOKENS: u64 = 4096;
 
-    /// `None` if the model is computed, and so known only when the task runs.
-    pub fn fixed_model(&self, models: &Models) -> Option<Result<Model, TaskError>> {
-        let name = match &self.model {
-            Some(model) => Some(model.fixed().map(Value::to_string)?),
-            None => None,
-        };
-        Some(models.resolve(name.as_deref()))
+    pub fn agent(&self) -> Option<&Agent> {
+        self.agency.as_ref()?.agent.as_deref()
+    }
+
+    pub fn is_session(&self) -> bool {
+        self.agency.as_ref().is_some_and(|agency| agency.is_session)
     }
 }

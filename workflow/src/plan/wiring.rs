@@ -36,6 +36,9 @@ pub enum Test {
 pub struct Input {
     pub name: Name,
     pub source: Source,
+    /// Kept for an argument, since the model reads it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub description: Option<Name>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schema: Option<Schema>,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -59,10 +62,19 @@ pub struct Input {
 #[serde(rename_all = "snake_case")]
 pub enum Source {
     Literal(Templated),
-    Parameter { name: Name, path: Option<Expression> },
-    TaskOutput { task: Name, output: Name, path: Option<Expression> },
+    Parameter {
+        name: Name,
+        path: Option<Expression>,
+    },
+    TaskOutput {
+        task: Name,
+        output: Name,
+        path: Option<Expression>,
+    },
     Expression(Expression),
     File(Box<FileSource>),
+    /// What the model gives, when it calls the task as a tool.
+    Argument,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -119,6 +131,7 @@ impl Input {
         Self {
             name,
             source,
+            description: None,
             schema: None,
             optional: false,
             default: Value::Null,

@@ -59,6 +59,7 @@ fn build(is_command: bool) -> Environment<'static> {
     environment.add_filter("raw", |value: Jinja| value);
     environment.add_filter("string", as_text);
     environment.add_filter("join", join);
+    environment.add_filter("slug", |text: String| crate::library::thoughts::slug(&text));
     environment.add_filter("truncate", truncate);
     environment.add_filter("wordwrap", |value: &Jinja, arguments: Rest<ValueOrKwargs>| {
         contrib::wordwrap(value, by_name(&["width"], &arguments.into_values())?)

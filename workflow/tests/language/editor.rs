@@ -20,6 +20,7 @@ fn it_accepts_the_examples_and_the_manual() {
             .map(|entry| entry.unwrap().path());
         files
             .filter(move |file| file.extension().is_some_and(|end| end == extension))
+            .filter(|file| !file.to_string_lossy().ends_with(".test.yaml"))
             .map(|file| fs::read_to_string(file).unwrap())
     };
     let manual: String = texts("docs", "md").collect();

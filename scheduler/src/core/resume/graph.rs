@@ -32,7 +32,9 @@ impl Walk<'_> {
                 self.records.get(&own_path).is_some_and(|record| record.status != TaskStatus::Completed)
                     && joins().any(|join| self.is_decided(&path_of(join), join, retries));
             touches[node.position] = match &node.called {
-                Some(Called::Fallback { callers, .. }) => self.mirror(own_path, callers, upstream),
+                Some(Called::Fallback { callers, .. } | Called::Tool { callers, .. }) => {
+                    self.mirror(own_path, callers, upstream)
+                }
                 _ if !has_lost => self.visit(&own_path, task, upstream, retries),
                 _ if upstream == Touch::None && !self.holds_target(&own_path) => Touch::None,
                 _ => self.visit(&own_path, task, upstream, Retries::None),

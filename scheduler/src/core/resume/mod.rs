@@ -158,4 +158,10 @@ impl Run {
     pub(super) fn forget(&mut self, path: &str) {
         self.walk(|walk| walk.wipe(path));
     }
+
+    /// The same, for one that no task may come to take up.
+    pub(super) fn erase(&mut self, path: &str) {
+        self.forget(path);
+        self.walk(|walk| walk.replace(path.into(), TaskRecord::default()));
+    }
 }

@@ -1,7 +1,7 @@
 //! What a resume makes of one task.
 
 use wf_proto::{Fingerprint, NodeId, TaskRecord, TaskStatus};
-use wf_workflow::plan::{Body, Node, fallback_path, item_indexes, item_path};
+use wf_workflow::plan::{Body, Node, call_path, fallback_path, item_indexes, item_path};
 
 use super::{Retries, Touch, Walk};
 use crate::core::map::GAVE_UP;
@@ -18,6 +18,7 @@ pub fn pending(record: &TaskRecord) -> TaskRecord {
         label: record.label.clone(),
         kept: record.kept.clone(),
         checkpoint: record.checkpoint.clone(),
+        calls: record.calls.clone(),
         fingerprint: record.fingerprint,
         basis: record.basis,
         ..TaskRecord::default()
@@ -50,7 +51,15 @@ fn is_redone(record: &TaskRecord, node: &Node, retries: Retries) -> bool {
 
 impl Walk<'_> {
     pub(super) fn visit(&mut self, path: &str, id: NodeId, upstream: Touch, retries: Retries) -> Touch {
-        if upstream == Touch::Wipe || self.is_target(path) {
+        // What an agent said after a call rests on that call.
+        let is_call_redone = || {
+            self.request
+                .from_task
+                .as_ref()
+                .and_then(|target| target.strip_prefix(path))
+                .is_some_and(|rest| rest.starts_with("/call:"))
+        };
+        if upstream == Touch::Wipe || self.is_target(path) || is_call_redone() {
             return self.wipe(path);
         }
         let Some(record) = self.records.get(path) else { return Touch::None };
@@ -143,7 +152,16 @@ impl Walk<'_> {
         match &node.body {
             Body::Graph(graph) => return self.graph(path, id, graph, upstream, retries),
             Body::Map(_) | Body::Machine(_) => {}
-            _ => return touch,
+            // An agent has heard of all its calls but those that it still waits for.
+            _ => {
+                let calls = self.records.get(path).and_then(|record| record.calls.clone());
+                for call in calls.into_iter().flat_map(|calls| calls.pending) {
+                    if let Some(task) = self.plan.callee(id, &call.task) {
+                        self.visit(&call_path(path, call.number, &call.task), task, upstream, retries);
+                    }
+                }
+                return touch;
+            }
         }
         for (position, index) in item_indexes(self.records, path, |_| true).into_iter().enumerate() {
             let path = item_path(path, index);

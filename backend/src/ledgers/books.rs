@@ -1,0 +1,140 @@
+//! A ledger as it is stored, and as one process sees it while it decides.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use serde::{Deserialize, Serialize};
+use wf_proto::{Timestamp, Usage};
+
+use crate::members::LEASE;
+
+/// Nobody is sent further back than this, since those ahead may have been cancelled.
+const LONGEST_QUEUE: Duration = Duration::from_secs(30);
+/// Until a call has been timed.
+const USUAL_CALL: Duration = Duration::from_secs(1);
+/// Room comes free at uneven times, so those who wait for it come back this many times as often.
+const RETURNS_PER_OPENING: u32 = 4;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Ledger {
+    shares: BTreeMap<String, Share>,
+    pace: Pace,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Share {
+    /// For the calls under way.
+    pub held: Usage,
+    pub spent: Usage,
+    /// After this, its process counts as gone.
+    until: Timestamp,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pace {
+    /// When the earlier calls leave room for another, by each limit.
+    pub requests_at: Timestamp,
+    pub tokens_at: Timestamp,
+    pub paused_until: Timestamp,
+    /// Pauses since the last call that went through.
+    pub strikes: u32,
+    /// By how much the gaps are wider than the limits ask, since the provider has refused calls.
+    pub slowdown: f64,
+    pub typical_output: Option<u64>,
+    typical_time: Option<Duration>,
+    /// When the last who was turned away comes back. It reserves nothing.
+    queue_end: Timestamp,
+}
+
+pub struct Books {
+    pub own: Share,
+    others: BTreeMap<String, Share>,
+    pub pace: Pace,
+    pub now: Timestamp,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Verdict {
+    Granted {
+        start_at: Timestamp,
+        held: Usage,
+        estimate: Option<u64>,
+    },
+    /// Ask again in a moment.
+    Waits,
+    Refused(Refusal),
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Refusal {
+    /// With what the task waits for.
+    Until(Timestamp, &'static str),
+    /// This much of the budget is gone.
+    Exhausted(Usage),
+}
+
+impl Ledger {
+    pub fn share_of(&self, holder: &str) -> Share {
+        self.shares.get(holder).copied().unwrap_or_default()
+    }
+}
+
+impl Books {
+    pub fn open(
+        Ledger { shares: mut others, pace }: Ledger,
+        holder: &str,
+        own: Share,
+        now: Timestamp,
+    ) -> Self {
+        others.remove(holder);
+        Self { own, others, pace, now }
+    }
+
+    pub fn close(self, holder: &str) -> (Share, Ledger) {
+        let Self { mut own, others: mut shares, pace, now } = self;
+        if own.held == Usage::default() {
+            own.until = Timestamp::default();
+        } else if own.until.since(now) < LEASE * 4 / 5 {
+            own.until = now + LEASE;
+        }
+        shares.insert(holder.to_owned(), own);
+        // What a process that is gone had reserved of a budget may have been billed.
+        let counts = |usage: Usage| usage.tokens() > 0 || usage.cost.0 > 0;
+        shares.retain(|_, share| share.until > now || counts(share.held) || counts(share.spent));
+        (own, Ledger { shares, pace })
+    }
+
+    /// By processes that are still there.
+    pub fn held(&self) -> Usage {
+        let live = self.others.values().filter(|share| share.until > self.now);
+        live.chain([&self.own]).map(|share| share.held).sum()
+    }
+
+    /// With what is held by processes that are gone.
+    pub fn spent(&self) -> Usage {
+        let lost = self.others.values().filter(|share| share.until <= self.now).map(|share| share.held);
+        self.others.values().chain([&self.own]).map(|share| share.spent).chain(lost).sum()
+    }
+
+    /// Spreads those who are turned away `gap` apart, so that they do not all come back at once.
+    pub fn turn_away(&mut self, earliest: Timestamp, gap: Duration, cause: &'static str) -> Verdict {
+        let next =
+            Some(self.pace.queue_end).filter(|end| *end <= earliest + LONGEST_QUEUE).unwrap_or_default();
+        self.pace.queue_end = next.max(earliest) + gap;
+        Verdict::Refused(Refusal::Until(next.max(earliest), cause))
+    }
+
+    /// For a call that can start once one of those under way ends.
+    pub fn wait_for_room(&mut self, must_answer: bool, cause: &'static str) -> Verdict {
+        let under_way = u32::try_from(self.held().calls).unwrap_or(u32::MAX).max(1);
+        let gap = self.pace.typical_time.unwrap_or(USUAL_CALL) / under_way / RETURNS_PER_OPENING;
+        if must_answer { self.turn_away(self.now + gap, gap, cause) } else { Verdict::Waits }
+    }
+
+    pub fn note_time(&mut self, took: Duration) {
+        self.pace.typical_time =
+            Some(self.pace.typical_time.map_or(took, |typical| (typical * 7 + took) / 8));
+    }
+}

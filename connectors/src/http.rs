@@ -1,0 +1,30 @@
+//! The one HTTP client.
+
+use std::{error::Error, sync::LazyLock, time::Duration};
+
+use reqwest::{Client, redirect::Policy};
+use wf_proto::{ErrorCode, TaskError};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+/// A model may think in silence for a long time.
+const READ_TIMEOUT: Duration = Duration::from_secs(30 * 60);
+
+/// Built at its first use: loading the system's certificates would slow every run.
+pub fn client() -> Result<&'static Client, TaskError> {
+    static CLIENT: LazyLock<Result<Client, String>> = LazyLock::new(|| {
+        Client::builder()
+            // A redirect would carry the key to another host.
+            .redirect(Policy::none())
+            .connect_timeout(CONNECT_TIMEOUT)
+            .read_timeout(READ_TIMEOUT)
+            .user_agent(concat!("wf/", env!("CARGO_PKG_VERSION")))
+            .build()
+            .map_err(|error| root_cause(&error))
+    });
+    CLIENT.as_ref().map_err(|cause| ErrorCode::Internal.because(format!("cannot set up HTTP: {cause}")))
+}
+
+pub fn root_cause(error: &(dyn Error + 'static)) -> String {
+    let chain = std::iter::successors(Some(error), |&error| error.source());
+    chain.last().map(ToString::to_string).unwrap_or_default()
+}

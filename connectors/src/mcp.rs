@@ -1,0 +1,73 @@
+//! A client of one Model Context Protocol server.
+
+use rmcp::{
+    RoleClient, ServiceError, ServiceExt,
+    model::CallToolRequestParams,
+    service::RunningService,
+    transport::{
+        IntoTransport, StreamableHttpClientTransport,
+        streamable_http_client::StreamableHttpClientTransportConfig,
+    },
+};
+use tokio::process::{ChildStdin, ChildStdout};
+use wf_proto::{ErrorCode, TaskError, Value, model::ToolSpec};
+
+use crate::http;
+
+pub struct Mcp(RunningService<RoleClient, ()>);
+
+fn unreachable(error: impl std::error::Error + 'static) -> TaskError {
+    ErrorCode::Transient.because(http::root_cause(&error))
+}
+
+impl Mcp {
+    pub async fn over_pipes(output: ChildStdout, input: ChildStdin) -> Result<Self, TaskError> {
+        Self::over((output, input)).await
+    }
+
+    pub async fn over_http(url: &str, token: Option<String>) -> Result<Self, TaskError> {
+        let config = StreamableHttpClientTransportConfig::with_uri(url);
+        let config = token.into_iter().fold(config, StreamableHttpClientTransportConfig::auth_header);
+        Self::over(StreamableHttpClientTransport::with_client(http::client()?.clone(), config)).await
+    }
+
+    async fn over<E: std::error::Error + Send + Sync + 'static, A>(
+        transport: impl IntoTransport<RoleClient, E, A>,
+    ) -> Result<Self, TaskError> {
+        ().serve(transport).await.map(Self).map_err(unreachable)
+    }
+
+    pub async fn close(self) {
+        _ = self.0.cancel().await;
+    }
+
+    pub async fn tools(&self) -> Result<Vec<ToolSpec>, TaskError> {
+        let tools = self.0.list_all_tools().await.map_err(unreachable)?.into_iter().map(|tool| ToolSpec {
+            name: tool.name.into(),
+            description: tool.description.unwrap_or_default().into(),
+            parameters: serde_json::Value::Object((*tool.input_schema).clone()).into(),
+        });
+        Ok(tools.collect())
+    }
+
+    /// The inner error is the tool's own, for the model to read.
+    pub async fn call(&self, tool: &str, arguments: &Value) -> Result<Result<String, String>, TaskError> {
+        let mut request = CallToolRequestParams::new(tool.to_owned());
+        request.arguments = arguments.to_serde().as_object().cloned();
+        let result = match self.0.call_tool(request).await {
+            Err(ServiceError::McpError(refusal)) => return Ok(Err(refusal.message.into())),
+            answer => answer.map_err(unreachable)?,
+        };
+        let parts = result.content.iter().map(|part| {
+            let part = serde_json::to_value(part).unwrap_or_default();
+            let text =
+                ["/text", "/resource/text", "/uri"].iter().find_map(|place| part.pointer(place)?.as_str());
+            text.map_or_else(|| format!("({} content, which cannot be shown)", part["type"]), str::to_owned)
+        });
+        let text = match result.structured_content.as_ref().filter(|_| result.content.is_empty()) {
+            Some(structured) => structured.to_string(),
+            None => parts.collect::<Vec<_>>().join("\n"),
+        };
+        Ok(if result.is_error == Some(true) { Err(text) } else { Ok(text) })
+    }
+}

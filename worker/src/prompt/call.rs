@@ -1,0 +1,183 @@
+//! One call of a model: it waits for its turn, reserves its cost, and settles for what it has used.
+
+use std::time::Instant;
+
+use wf_backend::{Hold, Refusal};
+use wf_connectors::model::{Ending, Failure, Reply};
+use wf_proto::{
+    Budget, ErrorCode, Outcome, Provider, TaskError, Timestamp, Usage, format_duration, model::Request,
+};
+use wf_workflow::plan::Mock;
+
+use super::Conversation;
+use crate::attempt::{Attempt, stopped};
+
+struct Permit {
+    turn: Hold,
+    budgets: Vec<Hold>,
+}
+
+impl Conversation<'_> {
+    /// `turn` counts the calls before it in this conversation. The inner error is a suspension.
+    pub(super) async fn call(
+        &self,
+        request: &Request,
+        turn: usize,
+        usage: &mut Usage,
+    ) -> Result<Result<Reply, Outcome>, TaskError> {
+        if self.attempt.plan.mocks.is_some() {
+            usage.calls += 1;
+            return self.mocked(request, turn).map(Ok);
+        }
+        let mut refused = String::new();
+        loop {
+            let permit = match self
+                .attempt
+                .stop
+                .run_until_cancelled(self.permit(request))
+                .await
+                .ok_or_else(stopped)??
+            {
+                Ok(permit) => permit,
+                Err((until, cause)) => {
+                    return Ok(Err(self.suspension(request, until, &format!("{cause}{refused}"))));
+                }
+            };
+            let (began, clock, mut reply) = (self.now(), Instant::now(), Reply::default());
+            let answered = self.send(request, &mut reply).await;
+            self.attempt.log.end_line();
+            let is_billed = answered.as_ref().err().is_none_or(|failure| failure.may_be_billed);
+            reply.usage =
+                Usage { calls: is_billed.into(), ..reply.usage }.priced(request.model.price.as_ref());
+            *usage += reply.usage;
+            self.record_call(request, turn, &reply, answered.as_ref().err(), began);
+
+            let is_told = request.model.provider == Provider::Command
+                || (answered.is_ok() && reply.usage.input_tokens > 0);
+            let (used, took, limits) =
+                (Some(reply.usage).filter(|_| is_told || !is_billed), clock.elapsed(), request.model.limits);
+            let pause = answered.as_ref().err().filter(|failure| failure.error.code == ErrorCode::RateLimit);
+            let spending = futures_util::future::try_join_all(
+                permit.budgets.into_iter().map(|hold| hold.spend(used, took)),
+            );
+            let ending = async {
+                match pause {
+                    Some(failure) => permit.turn.pause(limits, failure.retry_after).await,
+                    None => permit.turn.end_call(limits, reply.usage, took).await,
+                }
+            };
+            self.attempt
+                .briefly_after_stop(async { tokio::try_join!(spending, ending) })
+                .await
+                .transpose()?;
+            match answered {
+                Ok(()) => return Ok(Ok(self.masked(reply))),
+                Err(Failure { error, .. }) if error.code == ErrorCode::RateLimit => {
+                    self.attempt.log.note(&error.message);
+                    refused = format!(
+                        " ({})",
+                        wf_proto::shorten(error.message.lines().next().unwrap_or_default(), 200)
+                    );
+                }
+                Err(failure) => return Err(failure.error),
+            }
+        }
+    }
+
+    pub(super) fn now(&self) -> Timestamp {
+        self.attempt.worker.backend.store.now()
+    }
+
+    /// The inner error says until when the call must wait, and why.
+    async fn permit(
+        &self,
+        request: &Request,
+    ) -> Result<Result<Permit, (Timestamp, &'static str)>, TaskError> {
+        let Attempt { worker, plan, run, delivery, .. } = self.attempt;
+        let mut permit = match worker.ledgers.admit(request).await? {
+            Ok(turn) => Permit { turn, budgets: Vec::new() },
+            Err(Refusal::Until(time, cause)) => return Ok(Err((time, cause))),
+            Err(Refusal::Exhausted(_)) => {
+                return Err(ErrorCode::Internal.because("a rate limit is never exhausted"));
+            }
+        };
+        for (name, budget) in plan.budgets(delivery.node) {
+            let most = request.largest_usage();
+            match worker.ledgers.reserve(run, &name, budget, most).await? {
+                Ok(hold) => permit.budgets.push(hold),
+                Err(Refusal::Until(time, cause)) => return Ok(Err((time, cause))),
+                Err(Refusal::Exhausted(spent)) => return Err(exhausted(&name, budget, spent, most)),
+            }
+        }
+        if permit.turn.start_at > self.now() {
+            tokio::time::sleep(permit.turn.start_at.since(self.now())).await;
+        }
+        Ok(Ok(permit))
+    }
+
+    fn suspension(&self, request: &Request, until: Timestamp, cause: &str) -> Outcome {
+        let delay = format_duration(until.since(self.now()));
+        Outcome::Suspended {
+            until,
+            reason: format!("it waits to call {}: {cause}; it asks again after {delay}", request.model),
+        }
+    }
+
+    async fn send(&self, request: &Request, reply: &mut Reply) -> Result<(), Failure> {
+        if request.model.provider == Provider::Command {
+            reply.answer.text = Box::pin(self.ask_command(request)).await?;
+            (reply.ending, reply.finish_reason) = (Some(Ending::Complete), "stop".into());
+            return Ok(());
+        }
+        let on_text = |text: &str| self.attempt.log.write(text.as_bytes());
+        let calling =
+            self.attempt.in_time(self.attempt.worker.executors.models.call(request, reply, &on_text));
+        calling.await.unwrap_or_else(|error| Err(Failure { may_be_billed: true, ..error.into() }))
+    }
+
+    fn masked(&self, mut reply: Reply) -> Reply {
+        let (mask, answer) = (&self.attempt.worker.executors.mask, &mut reply.answer);
+        for text in answer.calls.iter_mut().map(|call| &mut call.arguments).chain([&mut answer.text]) {
+            *text = mask.text(text);
+        }
+        answer.reasoning = mask.value(std::mem::take(&mut answer.reasoning));
+        reply
+    }
+
+    fn mocked(&self, request: &Request, turn: usize) -> Result<Reply, TaskError> {
+        let Attempt { plan, delivery, site, log, .. } = self.attempt;
+        let replies = if let Some(Mock::Replies(replies)) = plan.mock(delivery.node, site.path) {
+            &replies[..]
+        } else {
+            &[]
+        };
+        let answer = replies.get(turn + site.attempt as usize - 1).or(replies.last()).ok_or_else(|| {
+            let (model, path) = (&request.model, site.path);
+            ErrorCode::Unmocked.because(format!(
+                "it would call {model}; add `\"{path}\": {{reply: …}}` to the test's `mocks`"
+            ))
+        })?;
+        log.write(answer.text.as_bytes());
+        log.end_line();
+        Ok(Reply { answer: answer.clone(), ending: Some(Ending::Complete), ..Reply::default() })
+    }
+}
+
+/// `name` is empty for the run's own budget.
+fn exhausted(name: &str, budget: Budget, spent: Usage, most: Usage) -> TaskError {
+    let tokens = budget.tokens.filter(|tokens| spent.tokens().saturating_add(most.tokens()) > *tokens);
+    let state = match (tokens, budget.usd.unwrap_or_default()) {
+        (Some(all), _) => format!(
+            "{} of {all} tokens are used, and the next call may take {}",
+            spent.tokens(),
+            most.tokens()
+        ),
+        (_, all) => format!("{} of {all} is spent, and the next call may cost {}", spent.cost, most.cost),
+    };
+    let owner = name.split('<').next().filter(|id| !id.is_empty()).map(|id| format!(" of `{id}`"));
+    let fix = match owner.is_none() && tokens.is_none() {
+        true => "raise it with `wf resume --budget USD`",
+        false => "raise `budget` in the workflow, and resume with --reload",
+    };
+    ErrorCode::Budget.because(format!("the budget{} is exhausted: {state}; {fix}", owner.unwrap_or_default()))
+}

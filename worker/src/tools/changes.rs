@@ -1,0 +1,88 @@
+//! In a copy of the project, the files that an agent changes go to the store, since its next turn may be on another worker.
+
+use std::{
+    collections::BTreeMap,
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::PathBuf,
+};
+
+use wf_proto::{ErrorCode, Hash, OutputFile, Packer, TaskError, limits};
+
+use super::Confines;
+use crate::attempt::Attempt;
+
+/// For each file, what any write to it changes.
+type Listing = BTreeMap<PathBuf, (u64, u64, i64, i64)>;
+
+/// Finds what a program has done to the files that git does not ignore.
+pub struct Watch(Option<(Confines, Listing)>);
+
+async fn list(confines: &Confines) -> Listing {
+    let confines = confines.clone();
+    let listing = tokio::task::spawn_blocking(move || {
+        let stamped = confines.walk(&confines.root).filter_map(|file| {
+            let about = file.metadata().ok()?;
+            Some((
+                confines.relative(&file).to_owned(),
+                (about.ino(), about.len(), about.ctime(), about.ctime_nsec()),
+            ))
+        });
+        stamped.collect()
+    });
+    listing.await.unwrap_or_default()
+}
+
+impl Watch {
+    pub async fn start(attempt: &Attempt<'_>, may_write: bool) -> Self {
+        if !(may_write && attempt.place.is_copy()) {
+            return Self(None);
+        }
+        let confines = Confines::of(attempt);
+        let before = list(&confines).await;
+        Self(Some((confines, before)))
+    }
+
+    pub async fn changed(self) -> Vec<PathBuf> {
+        let Some((confines, mut before)) = self.0 else { return Vec::new() };
+        let after = list(&confines).await.into_iter();
+        let mut changed: Vec<PathBuf> =
+            after.filter(|(path, stamp)| before.remove(path) != Some(*stamp)).map(|(path, _)| path).collect();
+        changed.extend(before.into_keys().filter(|path| !confines.root.join(path).exists()));
+        changed
+    }
+}
+
+impl Attempt<'_> {
+    pub async fn pack_changed(
+        &self,
+        changed: &[PathBuf],
+        packer: &mut Packer,
+    ) -> Result<Vec<OutputFile>, TaskError> {
+        let mut files = Vec::new();
+        for path in changed.iter().filter(|path| self.place.is_copy() && path.to_str().is_some()) {
+            let (on_disk, name) = (self.place.work.join(path), path.display());
+            let about = on_disk.metadata().ok();
+            limits::VALUE_BYTES
+                .check(about.as_ref().map_or(0, |about| about.len() as usize))
+                .map_err(|error| error.within(&name))?;
+            let bytes = about.as_ref().map(|_| std::fs::read(&on_disk)).transpose();
+            let bytes = bytes
+                .map_err(|error| ErrorCode::Execution.because(format!("cannot read `{name}`: {error}")))?;
+            if bytes.as_ref().is_some_and(|bytes| self.worker.executors.mask.occurs_in(bytes)) {
+                self.log.note(&format!("`{name}` holds one of this worker's keys, so it stays here"));
+                continue;
+            }
+            files.push(OutputFile {
+                task: self.site.path.to_owned(),
+                path: path.clone(),
+                checksum: bytes.as_deref().map_or_else(|| Hash::from("removed"), Hash::of),
+                chunks: packer.pack_file(bytes.as_deref().unwrap_or_default()),
+                mode: about.map_or(0, |about| about.permissions().mode() & 0o777),
+                overwrites: true,
+                written_at: self.worker.backend.store.now(),
+                is_removed: bytes.is_none(),
+            });
+        }
+        Ok(self.place.without_laid_out(files).await)
+    }
+}

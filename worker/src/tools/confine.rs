@@ -1,0 +1,86 @@
+//! Which files an agent's file tools may touch: those in the project, less its secrets and what git and wf keep there.
+
+use std::{
+    fs::FileType,
+    path::{Path, PathBuf},
+};
+
+use wf_backend::files::holds_secrets;
+
+use crate::attempt::Attempt;
+
+#[derive(Clone)]
+pub struct Confines {
+    /// Both with links resolved.
+    pub root: PathBuf,
+    state: PathBuf,
+    is_copy: bool,
+}
+
+impl Confines {
+    pub fn of(attempt: &Attempt<'_>) -> Self {
+        let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        Self {
+            root: real(&attempt.place.work),
+            state: real(&attempt.worker.state_dir),
+            is_copy: attempt.place.is_copy(),
+        }
+    }
+
+    /// `path` is absolute, and inside the root.
+    fn is_protected(&self, path: &Path) -> bool {
+        let is_kept = |outer: &Path| {
+            outer.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"))
+                || outer.ends_with(".wf/state")
+                || holds_secrets(outer)
+        };
+        (path.starts_with(&self.state) && self.state.starts_with(&self.root))
+            || path.ancestors().take_while(|outer| *outer != self.root).any(is_kept)
+    }
+
+    /// Where `typed` really leads, which need not exist yet.
+    pub fn resolve(&self, typed: &str) -> Result<PathBuf, String> {
+        let (whole, outside) = (self.root.join(typed), || format!("`{typed}` is outside the project"));
+        // A link that leads nowhere counts as there, and then cannot be resolved.
+        let there = whole.ancestors().find(|outer| outer.symlink_metadata().is_ok()).ok_or_else(outside)?;
+        let rest = whole
+            .strip_prefix(there)
+            .ok()
+            .filter(|rest| rest.iter().all(|part| part != ".."))
+            .ok_or_else(outside)?;
+        let mut real = there.canonicalize().map_err(|_| outside())?;
+        real.extend(rest);
+        if !real.starts_with(&self.root) {
+            Err(outside())
+        } else if self.is_protected(&real) || holds_secrets(&whole) {
+            Err(format!("`{typed}` is off limits: it holds secrets, or belongs to git or wf"))
+        } else {
+            Ok(real)
+        }
+    }
+
+    pub fn relative<'p>(&self, real: &'p Path) -> &'p Path {
+        real.strip_prefix(&self.root).unwrap_or(real)
+    }
+
+    /// The plain files under `start` that git does not ignore, sorted. It follows no link.
+    pub fn walk(&self, start: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+        let (confines, mut walker) = (self.clone(), ignore::WalkBuilder::new(start));
+        // A copy lies in a cache, whose surroundings say nothing about the project.
+        walker
+            .hidden(false)
+            .ignore(false)
+            .require_git(false)
+            .git_global(!self.is_copy)
+            .parents(start != self.root);
+        walker.add_custom_ignore_filename(".wfignore").sort_by_file_name(Ord::cmp);
+        walker.filter_entry(move |entry| {
+            entry.file_name() != "__pycache__" && !confines.is_protected(entry.path())
+        });
+        let files = walker
+            .build()
+            .flatten()
+            .filter(|entry| entry.file_type().as_ref().is_some_and(FileType::is_file));
+        files.map(ignore::DirEntry::into_path)
+    }
+}
