@@ -195,6 +195,7 @@ impl Session {
 
         let step = match (&delivery.phase, node.step()) {
             (Phase::Check { finished }, _) => {
+                // Boxed here and elsewhere, or every delivery would be as large as its rarest part.
                 let checking = worker.executors.check(
                     &plan,
                     plan.pool_to_check().filter(|_| !worker.backend.is_embedded()),
@@ -203,7 +204,7 @@ impl Session {
                     work,
                 );
                 return stop
-                    .run_until_cancelled(checking)
+                    .run_until_cancelled(Box::pin(checking))
                     .await
                     .ok_or_else(attempt::stopped)?
                     .map(|()| Outcome::Passed)

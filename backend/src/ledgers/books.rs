@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use serde::{Deserialize, Serialize};
 use wf_proto::{Timestamp, Usage};
 
+use super::rate::{Estimate, Pace};
 use crate::members::LEASE;
 
 /// Nobody is sent further back than this, since those ahead may have been cancelled.
@@ -18,6 +19,8 @@ const RETURNS_PER_OPENING: u32 = 4;
 #[serde(default)]
 pub struct Ledger {
     shares: BTreeMap<String, Share>,
+    queue: Queue,
+    /// Of a model.
     pace: Pace,
 }
 
@@ -31,26 +34,19 @@ pub struct Share {
     until: Timestamp,
 }
 
+/// Those who wait.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Pace {
-    /// When the earlier calls leave room for another, by each limit.
-    pub requests_at: Timestamp,
-    pub tokens_at: Timestamp,
-    pub paused_until: Timestamp,
-    /// Pauses since the last call that went through.
-    pub strikes: u32,
-    /// By how much the gaps are wider than the limits ask, since the provider has refused calls.
-    pub slowdown: f64,
-    pub typical_output: Option<u64>,
+struct Queue {
     typical_time: Option<Duration>,
     /// When the last who was turned away comes back. It reserves nothing.
-    queue_end: Timestamp,
+    end: Timestamp,
 }
 
 pub struct Books {
     pub own: Share,
     others: BTreeMap<String, Share>,
+    queue: Queue,
     pub pace: Pace,
     pub now: Timestamp,
 }
@@ -60,7 +56,7 @@ pub enum Verdict {
     Granted {
         start_at: Timestamp,
         held: Usage,
-        estimate: Option<u64>,
+        estimate: Option<Estimate>,
     },
     /// Ask again in a moment.
     Waits,
@@ -83,17 +79,17 @@ impl Ledger {
 
 impl Books {
     pub fn open(
-        Ledger { shares: mut others, pace }: Ledger,
+        Ledger { shares: mut others, queue, pace }: Ledger,
         holder: &str,
         own: Share,
         now: Timestamp,
     ) -> Self {
         others.remove(holder);
-        Self { own, others, pace, now }
+        Self { own, others, queue, pace, now }
     }
 
     pub fn close(self, holder: &str) -> (Share, Ledger) {
-        let Self { mut own, others: mut shares, pace, now } = self;
+        let Self { mut own, others: mut shares, queue, pace, now } = self;
         if own.held == Usage::default() {
             own.until = Timestamp::default();
         } else if own.until.since(now) < LEASE * 4 / 5 {
@@ -103,7 +99,7 @@ impl Books {
         // What a process that is gone had reserved of a budget may have been billed.
         let counts = |usage: Usage| usage.tokens() > 0 || usage.cost.0 > 0;
         shares.retain(|_, share| share.until > now || counts(share.held) || counts(share.spent));
-        (own, Ledger { shares, pace })
+        (own, Ledger { shares, queue, pace })
     }
 
     /// By processes that are still there.
@@ -120,21 +116,20 @@ impl Books {
 
     /// Spreads those who are turned away `gap` apart, so that they do not all come back at once.
     pub fn turn_away(&mut self, earliest: Timestamp, gap: Duration, cause: &'static str) -> Verdict {
-        let next =
-            Some(self.pace.queue_end).filter(|end| *end <= earliest + LONGEST_QUEUE).unwrap_or_default();
-        self.pace.queue_end = next.max(earliest) + gap;
+        let next = Some(self.queue.end).filter(|end| *end <= earliest + LONGEST_QUEUE).unwrap_or_default();
+        self.queue.end = next.max(earliest) + gap;
         Verdict::Refused(Refusal::Until(next.max(earliest), cause))
     }
 
     /// For a call that can start once one of those under way ends.
     pub fn wait_for_room(&mut self, must_answer: bool, cause: &'static str) -> Verdict {
         let under_way = u32::try_from(self.held().calls).unwrap_or(u32::MAX).max(1);
-        let gap = self.pace.typical_time.unwrap_or(USUAL_CALL) / under_way / RETURNS_PER_OPENING;
+        let gap = self.queue.typical_time.unwrap_or(USUAL_CALL) / under_way / RETURNS_PER_OPENING;
         if must_answer { self.turn_away(self.now + gap, gap, cause) } else { Verdict::Waits }
     }
 
     pub fn note_time(&mut self, took: Duration) {
-        self.pace.typical_time =
-            Some(self.pace.typical_time.map_or(took, |typical| (typical * 7 + took) / 8));
+        self.queue.typical_time =
+            Some(self.queue.typical_time.map_or(took, |typical| (typical * 7 + took) / 8));
     }
 }

@@ -58,8 +58,8 @@ pub struct Hold {
     /// The call may not start before this.
     pub start_at: Timestamp,
     held: Usage,
-    /// The tokens that a model's ledger has counted for the call. `None` if it need not hear how the call went.
-    estimate: Option<u64>,
+    /// Set if a model's ledger is to hear how the call went.
+    estimate: Option<rate::Estimate>,
 }
 
 impl Ledgers {

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use wf_proto::{
     Timestamp, Usage,
     model::{RateLimits, Request},
@@ -15,13 +16,40 @@ const LOOKAHEAD: Duration = Duration::from_millis(250);
 /// One that is turned away comes back this long before its turn, since its way to a worker takes time.
 const HEAD_START_MICROS: i64 = 200_000;
 /// Calls do not arrive quite as evenly as they leave.
-const MARGIN: f64 = 0.02;
-const SLOWDOWN_PER_PAUSE: f64 = 1.25;
-const MOST_SLOWDOWN: f64 = 30.0;
-const RECOVERY_PER_CALL: f64 = 0.995;
+const MARGIN: f64 = 0.03;
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
+/// For so long after a pause, calls are counted and paced even if the model has no limits.
+const WARY_FOR: Duration = Duration::from_secs(10 * 60);
+/// A learned pace speeds up, slowly at first. After this time it has doubled.
+const DOUBLING_SECONDS: f64 = 45.0;
+/// After such a lull, the time since a round began no longer tells the provider's pace.
+const LULL: Duration = Duration::from_secs(1);
 /// Until a reply has been seen.
 const USUAL_OUTPUT_TOKENS: u64 = 256;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Pace {
+    /// When the earlier calls leave room for another, by each limit.
+    requests_at: Timestamp,
+    tokens_at: Timestamp,
+    paused_until: Timestamp,
+    /// Pauses since the last call that went through.
+    strikes: u32,
+    /// The tokens that a call uses beyond the estimate of its input.
+    typical_extra: Option<u64>,
+    round: Round,
+    /// Between calls, as the provider's refusals have shown.
+    learned_gap: Duration,
+}
+
+/// The calls from the end of one pause to the end of the next. Those that got through are what the provider allows in that time.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+struct Round {
+    began: Timestamp,
+    sent: u32,
+    refused: u32,
+}
 
 #[derive(Clone, Copy)]
 struct Demand {
@@ -30,11 +58,39 @@ struct Demand {
     max_tokens: u64,
 }
 
+/// The tokens that were counted for a call before it was made.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Estimate {
+    input: u64,
+    total: u64,
+}
+
 /// The time that `amount` takes up, of an allowance for a minute.
-fn gap(books: &Books, amount: u64, per_minute: Option<u64>) -> Duration {
-    let stretch = (1.0 + MARGIN) * (1.0 + books.pace.slowdown);
-    let seconds = per_minute.map_or(0.0, |allowed| 60.0 * stretch * amount as f64 / allowed as f64);
+fn gap(amount: u64, per_minute: Option<u64>) -> Duration {
+    let seconds = per_minute.map_or(0.0, |allowed| 60.0 * (1.0 + MARGIN) * amount as f64 / allowed as f64);
     Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
+}
+
+impl Pace {
+    /// Begins a new round if a pause or a lull has ended the last.
+    fn count_call(&mut self, start_at: Timestamp) {
+        let Round { began, sent, refused } = self.round;
+        let was_paused = self.paused_until > began;
+        // A few refusals may have any cause. Only those of a crowd show a limit.
+        if was_paused && sent > refused && refused >= (sent / 10).max(5) {
+            self.learned_gap = (self.paused_until.since(began) / (sent - refused)).mul_f64(1.0 + MARGIN);
+        }
+        if was_paused || start_at > self.requests_at + LULL {
+            self.round = Round { began: start_at, ..Round::default() };
+        }
+        self.round.sent = self.round.sent.saturating_add(1);
+    }
+
+    fn request_gap(&self, limits: RateLimits, now: Timestamp) -> Duration {
+        let speed = 1.0 + (now.since(self.paused_until).as_secs_f64() / DOUBLING_SECONDS).powi(2);
+        gap(1, limits.requests_per_minute.map(|allowed| allowed.get().into()))
+            .max(self.learned_gap.div_f64(speed))
+    }
 }
 
 fn admit(
@@ -42,68 +98,63 @@ fn admit(
     Demand { limits, input_tokens, max_tokens }: Demand,
     must_answer: bool,
 ) -> Verdict {
-    let tokens = input_tokens + books.pace.typical_output.unwrap_or(USUAL_OUTPUT_TOKENS).min(max_tokens);
-    let request_gap = gap(books, 1, limits.requests_per_minute.map(|allowed| allowed.get().into()));
-    let token_gap = gap(books, tokens, limits.tokens_per_minute.map(Into::into));
+    let (now, pace) = (books.now, &mut books.pace);
+    if now > pace.paused_until + WARY_FOR {
+        pace.learned_gap = Duration::ZERO;
+        if limits == RateLimits::default() {
+            return Verdict::Granted { start_at: now, held: Usage::default(), estimate: None };
+        }
+    }
+    let total = input_tokens + pace.typical_extra.unwrap_or(USUAL_OUTPUT_TOKENS.min(max_tokens));
+    let (request_gap, token_gap) =
+        (pace.request_gap(limits, now), gap(total, limits.tokens_per_minute.map(Into::into)));
     let turns = [
-        (books.now, ""),
-        (
-            limits.requests_per_minute.map(|_| books.pace.requests_at).unwrap_or_default(),
-            "its limit on requests is reached",
-        ),
-        (
-            limits.tokens_per_minute.map(|_| books.pace.tokens_at).unwrap_or_default(),
-            "its limit on tokens is reached",
-        ),
-        (books.pace.paused_until, "its provider has asked for a pause"),
+        (now, ""),
+        (if request_gap.is_zero() { now } else { pace.requests_at }, "its limit on requests is reached"),
+        (if token_gap.is_zero() { now } else { pace.tokens_at }, "its limit on tokens is reached"),
+        (pace.paused_until, "its provider has asked for a pause"),
     ];
     let (start_at, cause) = turns.into_iter().max().unwrap_or_default();
-    if start_at > books.now + LOOKAHEAD {
-        return books.turn_away(Timestamp(start_at.0 - HEAD_START_MICROS), request_gap.max(token_gap), cause);
+    if start_at > now + LOOKAHEAD {
+        // The calls ahead may use fewer tokens than is thought, and coming back too early costs little.
+        let doubt = if pace.typical_extra.is_some() { 2 } else { 16 };
+        return books.turn_away(
+            Timestamp(start_at.0 - HEAD_START_MICROS),
+            request_gap.max(token_gap / doubt),
+            cause,
+        );
     }
     if limits.concurrency.is_some_and(|most| books.held().calls >= most.get().into()) {
         return books.wait_for_room(must_answer, "it has all the calls at once that it may");
     }
-    if limits == RateLimits::default() {
-        return Verdict::Granted {
-            start_at,
-            held: Usage::default(),
-            estimate: (books.pace.strikes > 0).then_some(0),
-        };
-    }
-    (books.pace.requests_at, books.pace.tokens_at) = (start_at + request_gap, start_at + token_gap);
-    let held = Usage { calls: 1, ..Usage::default() };
+    let (pace, held) = (&mut books.pace, Usage { calls: 1, ..Usage::default() });
+    pace.count_call(start_at);
+    (pace.requests_at, pace.tokens_at) = (start_at + pace.request_gap(limits, now), start_at + token_gap);
     books.own.held += held;
-    Verdict::Granted { start_at, held, estimate: Some(tokens) }
+    Verdict::Granted { start_at, held, estimate: Some(Estimate { input: input_tokens, total }) }
 }
 
-fn pause(books: &mut Books, limits: RateLimits, retry_after: Option<Duration>) {
-    let pace = &mut books.pace;
+fn pause(Books { pace, now, .. }: &mut Books, retry_after: Option<Duration>) {
     // The calls that were under way when a pause began are refused for the same cause.
-    let is_new = pace.paused_until <= books.now;
-    if is_new {
-        pace.strikes += 1;
-        if limits != RateLimits::default() {
-            pace.slowdown = ((1.0 + pace.slowdown) * SLOWDOWN_PER_PAUSE - 1.0).min(MOST_SLOWDOWN);
-        }
-    }
+    let is_new = pace.paused_until <= *now;
+    (pace.strikes, pace.round.refused) = (pace.strikes + u32::from(is_new), pace.round.refused + 1);
     let backoff = Duration::from_secs(1 << pace.strikes.saturating_sub(1).min(8)).min(LONGEST_BACKOFF);
     let length = retry_after.map(|asked| asked.max(backoff / 10)).or(is_new.then_some(backoff));
-    pace.paused_until = pace.paused_until.max(books.now + length.unwrap_or_default());
+    pace.paused_until = pace.paused_until.max(*now + length.unwrap_or_default());
 }
 
-fn settle(books: &mut Books, limits: RateLimits, estimate: u64, used: Usage) {
-    let per_minute = limits.tokens_per_minute.map(Into::into);
-    let [estimated, actual] = [estimate, used.tokens()].map(|tokens| gap(books, tokens, per_minute));
-    let pace = &mut books.pace;
-    if used.tokens() > 0 && per_minute.is_some() {
+fn settle(pace: &mut Pace, limits: RateLimits, estimate: Estimate, used: Usage) {
+    if let Some(allowed) = limits.tokens_per_minute.filter(|_| used.tokens() > 0) {
+        let [estimated, actual] =
+            [estimate.total, used.tokens()].map(|tokens| gap(tokens, Some(allowed.get())));
         pace.tokens_at = Timestamp(0) + (pace.tokens_at + actual).since(Timestamp(0) + estimated);
-        pace.typical_output = Some(
-            pace.typical_output.map_or(used.output_tokens, |typical| (7 * typical + used.output_tokens) / 8),
+        let extra = used.tokens().saturating_sub(estimate.input);
+        pace.typical_extra = Some(
+            pace.typical_extra.map_or(extra, |typical| typical.saturating_mul(7).saturating_add(extra) / 8),
         );
     }
-    if pace.paused_until <= books.now {
-        (pace.strikes, pace.slowdown) = (0, ((1.0 + pace.slowdown) * RECOVERY_PER_CALL - 1.0).max(0.0));
+    if used.calls > 0 {
+        pace.strikes = 0;
     }
 }
 
@@ -122,14 +173,14 @@ impl Ledgers {
 
 impl Hold {
     /// After a 429: no process calls the model for as long as was asked, or else for a time that grows.
-    pub async fn pause(self, limits: RateLimits, retry_after: Option<Duration>) -> Result<()> {
-        self.release(move |books, _| pause(books, limits, retry_after)).await
+    pub async fn pause(self, retry_after: Option<Duration>) -> Result<()> {
+        self.release(move |books, _| pause(books, retry_after)).await
     }
 
     pub async fn end_call(self, limits: RateLimits, used: Usage, took: Duration) -> Result<()> {
         let Some(estimate) = self.estimate else { return Ok(()) };
         self.release(move |books, _| {
-            settle(books, limits, estimate, used);
+            settle(&mut books.pace, limits, estimate, used);
             books.note_time(took);
         })
         .await
@@ -142,27 +193,43 @@ mod tests {
 
     use super::{super::Ledger, *};
 
-    /// When each of `count` calls starts, if all ask at once and come back when they are told to.
-    fn starts(limits: RateLimits, count: usize, output_tokens: u64) -> Vec<f64> {
-        let mut books = Books::open(Ledger::default(), "a", Default::default(), Timestamp(0));
-        let (mut asking, mut starts) = (BinaryHeap::from(vec![Reverse(Timestamp(0)); count]), Vec::new());
-        while let Some(Reverse(now)) = asking.pop() {
+    const START: Timestamp = Timestamp(1 << 40);
+    const USED: Usage = Usage {
+        calls: 1,
+        input_tokens: 100,
+        output_tokens: 900,
+        cache_read_tokens: 0,
+        cache_write_tokens: 0,
+        cost: wf_proto::Dollars(0),
+        priced_calls: 0,
+    };
+
+    /// The seconds at which `count` calls get through, if all ask at once and come back when they are told to.
+    /// `is_taken` is the provider, whose refusals are heard of a moment later.
+    fn starts(limits: RateLimits, count: usize, mut is_taken: impl FnMut(f64) -> bool) -> Vec<f64> {
+        let mut books = Books::open(Ledger::default(), "a", Default::default(), START);
+        let (mut events, mut starts) = (BinaryHeap::from(vec![Reverse((START, false)); count]), Vec::new());
+        while let Some(Reverse((now, was_refused))) = events.pop() {
             books.now = now;
-            match admit(&mut books, Demand { limits, input_tokens: 100, max_tokens: 4096 }, true) {
-                Verdict::Granted { start_at, estimate, .. } => {
-                    starts.push(start_at.0 as f64 / 1e6);
-                    settle(
-                        &mut books,
-                        limits,
-                        estimate.unwrap(),
-                        Usage { input_tokens: 100, output_tokens, ..Usage::default() },
-                    );
-                }
-                Verdict::Refused(Refusal::Until(at, _)) => {
-                    asking.push(Reverse(at + Duration::from_millis(5)))
-                }
-                other => panic!("{other:?}"),
+            if was_refused {
+                pause(&mut books, Some(Duration::from_secs(1)));
             }
+            let (again, is_refused) =
+                match admit(&mut books, Demand { limits, input_tokens: 80, max_tokens: 4096 }, true) {
+                    Verdict::Granted { start_at, estimate, .. }
+                        if is_taken(start_at.since(START).as_secs_f64()) =>
+                    {
+                        starts.push(start_at.since(START).as_secs_f64());
+                        estimate
+                            .into_iter()
+                            .for_each(|estimate| settle(&mut books.pace, limits, estimate, USED));
+                        continue;
+                    }
+                    Verdict::Granted { start_at, .. } => (start_at, true),
+                    Verdict::Refused(Refusal::Until(at, _)) => (at, false),
+                    other => panic!("{other:?}"),
+                };
+            events.push(Reverse((again + Duration::from_millis(5), is_refused)));
         }
         starts
     }
@@ -177,7 +244,7 @@ mod tests {
                 ..RateLimits::default()
             };
             for limits in [by_requests, by_tokens] {
-                let (starts, gap) = (starts(limits, 300, 900), 60.0 / f64::from(per_minute));
+                let (starts, gap) = (starts(limits, 300, |_| true), 60.0 / f64::from(per_minute));
                 assert!(starts.windows(2).all(|pair| pair[1] - pair[0] >= gap), "{limits:?}");
                 assert!(starts[299] <= 300.0 * gap * 1.05, "{limits:?} took {}", starts[299]);
             }
@@ -185,14 +252,27 @@ mod tests {
     }
 
     #[test]
+    fn a_limit_that_is_not_set_is_learned() {
+        let (mut bucket, mut filled_at, mut refused) = (50.0_f64, 0.0, 0);
+        let starts = starts(RateLimits::default(), 1000, |now| {
+            (bucket, filled_at) = ((bucket + 20.0 * (now - filled_at)).min(50.0), now);
+            let is_taken = bucket >= 1.0;
+            (bucket, refused) = if is_taken { (bucket - 1.0, refused) } else { (bucket, refused + 1) };
+            is_taken
+        });
+        // Two whole crowds, and few after them.
+        assert!(starts[999] < 55.0 && refused < 2000, "{} s, {refused} refused", starts[999]);
+    }
+
+    #[test]
     fn refusals_that_come_together_make_one_pause_and_the_next_is_longer() {
-        let mut books = Books::open(Ledger::default(), "a", Default::default(), Timestamp(0));
+        let mut books = Books::open(Ledger::default(), "a", Default::default(), START);
         for seconds in [1, 2, 4] {
-            (0..50).for_each(|_| pause(&mut books, RateLimits::default(), None));
+            (0..50).for_each(|_| pause(&mut books, None));
             assert_eq!(books.pace.paused_until.since(books.now), Duration::from_secs(seconds));
             books.now = books.pace.paused_until;
         }
-        settle(&mut books, RateLimits::default(), 0, Usage::default());
+        settle(&mut books.pace, RateLimits::default(), Estimate { input: 0, total: 0 }, USED);
         assert_eq!(books.pace.strikes, 0);
     }
 }

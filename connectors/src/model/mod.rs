@@ -72,6 +72,11 @@ pub fn check(model: &Model) -> Result<(), TaskError> {
     Endpoint::of(model).map(drop)
 }
 
+/// The same, and does the slow setting up of a process's first call, so that the call then leaves on time.
+pub fn prepare(model: &Model) -> Result<(), TaskError> {
+    check(model).and(crate::http::client().map(drop))
+}
+
 impl Models {
     fn refused_schemas(&self) -> MutexGuard<'_, HashSet<u64>> {
         self.refused_schemas.lock().unwrap_or_else(PoisonError::into_inner)

@@ -2,7 +2,7 @@
 
 use indexmap::IndexSet;
 use wf_backend::{Error, Message, Result, Txn, Write, layout, members};
-use wf_proto::{RunId, RunState, codec, measure::Measure, trace::Span};
+use wf_proto::{PAGE_ITEMS, RunId, RunState, codec, measure::Measure, trace::Span};
 
 use super::{
     Driver,
@@ -84,7 +84,10 @@ impl Driver {
         self.batch.txn.put(&layout::run(id), layout::STATE, state);
         self.batch.txn.delete(&layout::live_runs(&self.env.backend.partition(id)), id.as_str());
         self.batch.txn.announce_end(id, is_served, state);
-        self.batch.txn.writes.push(Write::Clear(layout::pages(id)));
+        // Only a large run has sealed pages.
+        if state.progress.completed + state.progress.failed + state.progress.not_run >= PAGE_ITEMS {
+            self.batch.txn.writes.push(Write::Clear(layout::pages(id)));
+        }
         self.runs.remove(id);
     }
 

@@ -29,12 +29,15 @@ impl Conversation<'_> {
             usage.calls += 1;
             return self.mocked(request, turn).map(Ok);
         }
+        if request.model.provider != Provider::Command {
+            wf_connectors::model::prepare(&request.model)?;
+        }
         let mut refused = String::new();
         loop {
             let permit = match self
                 .attempt
                 .stop
-                .run_until_cancelled(self.permit(request))
+                .run_until_cancelled(Box::pin(self.permit(request)))
                 .await
                 .ok_or_else(stopped)??
             {
@@ -62,12 +65,12 @@ impl Conversation<'_> {
             );
             let ending = async {
                 match pause {
-                    Some(failure) => permit.turn.pause(limits, failure.retry_after).await,
+                    Some(failure) => permit.turn.pause(failure.retry_after).await,
                     None => permit.turn.end_call(limits, reply.usage, took).await,
                 }
             };
             self.attempt
-                .briefly_after_stop(async { tokio::try_join!(spending, ending) })
+                .briefly_after_stop(Box::pin(async { tokio::try_join!(spending, ending) }))
                 .await
                 .transpose()?;
             match answered {
@@ -130,8 +133,9 @@ impl Conversation<'_> {
             return Ok(());
         }
         let on_text = |text: &str| self.attempt.log.write(text.as_bytes());
-        let calling =
-            self.attempt.in_time(self.attempt.worker.executors.models.call(request, reply, &on_text));
+        let calling = self
+            .attempt
+            .in_time(Box::pin(self.attempt.worker.executors.models.call(request, reply, &on_text)));
         calling.await.unwrap_or_else(|error| Err(Failure { may_be_billed: true, ..error.into() }))
     }
 

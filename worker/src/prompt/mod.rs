@@ -83,10 +83,17 @@ impl<'a> Conversation<'a> {
         let text = Some(reply.to_string())
             .filter(|reply| !reply.trim().is_empty())
             .unwrap_or_else(|| "(nothing)".into());
+        // Small models heed the last message more than the system prompt.
+        let form = self
+            .question
+            .schema
+            .as_ref()
+            .map(|schema| format!(" It must be JSON that fits {}", schema.document()))
+            .unwrap_or_default();
         vec![
             Message::Model(Answer { text, ..Answer::default() }),
             Message::User(format!(
-                "That reply cannot be used: {problem}\nAnswer again, with only the corrected reply."
+                "That reply cannot be used: {problem}\nAnswer again, with only the corrected reply.{form}"
             )),
         ]
     }

@@ -29,7 +29,7 @@ impl Conversation<'_> {
         let (mut start, conversation) = (self.question.request.clone(), self.digest());
         let has_own_tools = start.model.provider == Provider::Command;
         if !has_own_tools {
-            start.tools = self.attempt.in_time(toolbox.open()).await??;
+            start.tools = self.attempt.in_time(Box::pin(toolbox.open())).await??;
         }
         let mut journal = Journal::open(self.attempt, conversation, start).await?;
         let most_turns = agency.max_turns.unwrap_or(usize::MAX).min(limits::AGENT_TURNS.get());
@@ -77,7 +77,7 @@ impl Conversation<'_> {
                         wf_proto::shorten(&call.arguments.replace('\n', " "), 300)
                     ));
                     let began = self.now();
-                    match toolbox.use_tool(&call).await? {
+                    match Box::pin(toolbox.use_tool(&call)).await? {
                         Use::Task { task, arguments } => {
                             pending.push(Call { number, task, arguments: packer.pack(&arguments)? });
                             continue;
