@@ -200,7 +200,7 @@ pub struct RunArgs {
     /// The model for prompts that name none [env: WF_MODEL]
     #[arg(long)]
     pub model: Option<String>,
-    /// Reuse the results of identical prompts from any run; `--cache=all` those of commands, functions and agents too
+    /// Reuse the results of identical model calls from any run; `--cache=all` those of commands and functions too
     #[arg(long, value_enum, value_name = "WHAT", num_args = 0..=1, require_equals = true, default_missing_value = "prompts")]
     pub cache: Option<CacheScope>,
     /// Spend at most this many US dollars on models, in place of the workflow's `budget.usd`

@@ -80,9 +80,11 @@ pub fn of_scheduler() -> (Meter, Arc<Registry>) {
             .into_iter()
             .for_each(|status| drop(tasks.get_or_create(&vec![kind.clone(), ("status", status.into())])));
     }
-    ["input", "output"]
-        .into_iter()
-        .for_each(|direction| drop(tokens.get_or_create(&vec![("direction", direction.into())])));
+    for (family, direction) in
+        [(&tokens, "input"), (&tokens, "output"), (&cached, "read"), (&cached, "write")]
+    {
+        drop(family.get_or_create(&vec![("direction", direction.into())]));
+    }
 
     let meter = Meter::new(move |measure| match measure {
         Measure::RunEnded { status, took } => {

@@ -64,10 +64,7 @@ impl Backend {
                 }
                 _ => {}
             }
-            let unchanged = match bytes {
-                Some(bytes) => Guard::OneOf(table.clone(), key.clone(), vec![bytes]),
-                None => Guard::Absent(table.clone(), key.clone()),
-            };
+            let unchanged = Guard::unchanged(&table, &key, bytes);
             let mut txn = Txn { lazy: true, ..Txn::guarded([unchanged]) };
             txn.put(
                 &table,

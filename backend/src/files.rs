@@ -11,7 +11,7 @@ use std::{
 use indexmap::IndexMap;
 use wf_proto::{FileEvent, Hash, OutputFile, RunId, codec};
 
-use crate::{Backend, Cursor, Error, Result, layout};
+use crate::{Backend, Cursor, Error, Result, layout, persist};
 
 /// Nobody sees the file half written.
 pub fn write_whole(target: &Path, bytes: &[u8], mode: Option<u32>) -> std::io::Result<()> {
@@ -23,6 +23,15 @@ pub fn write_whole(target: &Path, bytes: &[u8], mode: Option<u32>) -> std::io::R
     file.write_all(bytes)?;
     file.as_file().sync_data()?;
     file.persist(target).map(drop).map_err(|error| error.error)
+}
+
+/// Also removes the folders below `root` that this leaves empty, since a file may take the place of one.
+fn remove_with_folders(file: &Path, root: &Path) -> std::io::Result<()> {
+    if file.is_file() {
+        std::fs::remove_file(file)?;
+        _ = file.ancestors().skip(1).take_while(|folder| *folder != root).try_for_each(std::fs::remove_dir);
+    }
+    Ok(())
 }
 
 /// A `.env` file, or a `wf.toml` with service URLs.
@@ -69,7 +78,8 @@ impl RunFiles {
     ) -> Result<()> {
         loop {
             let entries =
-                backend.store.follow(vec![(layout::files(run), self.cursor)], Duration::ZERO).await?;
+                persist(|| backend.store.follow(vec![(layout::files(run), self.cursor)], Duration::ZERO))
+                    .await?;
             if entries.is_empty() {
                 return Ok(());
             }
@@ -120,17 +130,17 @@ impl Backend {
     pub async fn lay_out(&self, file: &OutputFile, root: &Path) -> Result<()> {
         let mut bytes = Vec::new();
         for chunk in &file.chunks {
-            bytes.extend_from_slice(&self.values.bytes(chunk).await?);
+            bytes.extend_from_slice(&persist(|| self.values.bytes(chunk)).await?);
         }
         let (target, mode) = (root.join(&file.path), file.mode);
         let refuse = |cause: String| Error::File { path: root.join(&file.path), cause };
         if !is_safely_within(root, &file.path) {
             return Err(refuse("it lies outside the project".into()));
         }
-        let is_removed = file.is_removed;
+        let (is_removed, top) = (file.is_removed(), root.to_owned());
         let writing = tokio::task::spawn_blocking(move || {
             if is_removed {
-                return if target.exists() { std::fs::remove_file(&target) } else { Ok(()) };
+                return remove_with_folders(&target, &top);
             }
             std::fs::create_dir_all(target.parent().unwrap_or(&target))?;
             write_whole(&target, &bytes, Some(mode))

@@ -25,7 +25,7 @@ impl Backend {
     }
 
     /// Puts the entry on disk along with the writes of `also`, and tells the scheduler of `usage`.
-    /// False if the claim no longer holds.
+    /// False if the claim, or a guard of `also`, no longer holds.
     pub async fn add_to_journal(
         &self,
         (run, token, claim): (&RunId, &Token, &Claim),
@@ -36,7 +36,7 @@ impl Backend {
     ) -> Result<bool> {
         let (table, key) = (layout::journal(run), key(conversation, number));
         let held = self.while_held(&layout::deliveries(run), token, claim, vec![claims::encode(Some(claim))]);
-        let mut txn = Txn { lazy: false, writes: also.writes, guards: held.guards };
+        let mut txn = Txn { lazy: false, writes: also.writes, guards: [held.guards, also.guards].concat() };
         txn.guards.push(Guard::Absent(table.clone(), key.clone()));
         txn.put(&table, &key, entry);
         if usage != Usage::default() {

@@ -7,6 +7,8 @@ use crate::Name;
 /// Keys of [`run`].
 pub const SPEC: &str = "spec";
 pub const STATE: &str = "state";
+/// A number that each write of an agent's files draws anew, so that none goes unseen by the next.
+pub const FILES_STAMP: &str = "files";
 
 /// Table: a run's `RunSpec`, its `RunState`, and for each command sent, whether it was applied.
 pub fn run(run: &RunId) -> Name {

@@ -74,8 +74,7 @@ impl Backend {
         let unchanged = match self.store.get::<Timestamp>(&table, &key).await? {
             // Embedded, the lock has told already.
             Some(until) if until > self.store.now() && !self.is_embedded() => return Ok(false),
-            Some(until) => Guard::OneOf(table.clone(), key.clone(), vec![codec::encode(&until)]),
-            None => Guard::Absent(table.clone(), key.clone()),
+            until => Guard::unchanged(&table, &key, until.as_ref().map(codec::encode)),
         };
         let writes = vec![
             Write::Delete(layout::batches(), key.clone()),

@@ -38,6 +38,16 @@ pub enum Guard {
     OneOf(Name, String, Vec<Bytes>),
 }
 
+impl Guard {
+    /// The row is as it was read: `found`, or absent.
+    pub fn unchanged(table: &Name, key: &str, found: Option<Bytes>) -> Self {
+        match found {
+            Some(bytes) => Self::OneOf(table.clone(), key.into(), vec![bytes]),
+            None => Self::Absent(table.clone(), key.into()),
+        }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub enum Write {
     Put(Name, String, Bytes),

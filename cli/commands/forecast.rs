@@ -48,7 +48,10 @@ fn row(forecast: &Forecast) -> Vec<String> {
         model.as_ref().map_or_else(|| "?".into(), ToString::to_string),
         calls.map_or_else(|| "?".into(), |calls| HumanCount(calls).to_string()),
         if is_command(forecast) { String::new() } else { format!("{}{rest}", HumanCount(usage.tokens())) },
-        usage.known_cost().map_or_else(|| "no price".into(), |cost| format!("{cost}{rest}")),
+        usage.known_cost().map_or_else(
+            || if model.is_some() { "no price" } else { "?" }.into(),
+            |cost| format!("{cost}{rest}"),
+        ),
     ]
 }
 

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
     time::SystemTime,
 };
@@ -14,13 +15,30 @@ use wf_backend::{
 use wf_proto::{FileEvent, Hash, OutputFile, Packer, Project, Snapshot, SnapshotEntry, Timestamp};
 use wf_workflow::library::templates;
 
-use crate::{Client, Error, Result, Run, project::project_of, state_project};
+use crate::{
+    Client, Error, Result, Run,
+    project::{STATE_DIR, project_of},
+    state_project,
+};
 
 /// The project that the run was submitted from, if this machine has it.
 fn home_of(run: &Run) -> Option<PathBuf> {
     let file = &run.spec.file;
     let is_built_in = templates::in_place_of(file).is_some() && templates::working_folder(file).is_dir();
     (file.is_file() || is_built_in).then(|| project_of(file))
+}
+
+fn is_executable(file: &Path) -> bool {
+    file.metadata().is_ok_and(|about| about.permissions().mode() & 0o100 != 0)
+}
+
+/// What an agent has made of a file that it removed may be one that does not come back.
+fn keep_copy(root: &Path, path: &Path, run: &Run) -> std::io::Result<()> {
+    let state = root.join(STATE_DIR);
+    let copy = state.join("removed").join(run.id.as_str()).join(path);
+    std::fs::create_dir_all(copy.parent().unwrap_or(&copy))?;
+    std::fs::write(state.join(".gitignore"), "*\n")?;
+    std::fs::copy(root.join(path), copy).map(drop)
 }
 
 impl Client {
@@ -55,14 +73,24 @@ impl Client {
         let home = home_of(run);
         let root =
             home.clone().unwrap_or_else(|| state_project(&std::env::current_dir().unwrap_or_default()));
-        for file in files.all_current() {
+        let mut current: Vec<&OutputFile> = files.all_current().collect();
+        // A folder may take the place of a file.
+        current.sort_by_key(|file| !file.is_removed());
+        for file in current {
             let target = root.join(&file.path);
             let present = std::fs::read(&target)
                 .ok()
                 .map(|bytes| (Hash::of(&bytes), Packer::default().pack_file(&bytes)));
             let refusal = match (present, submitted.get(&file.path)) {
+                (Some((checksum, _)), Some(SnapshotEntry::File { executable, .. }))
+                    if checksum == file.checksum
+                        && *executable != (file.mode & 0o100 != 0)
+                        && is_executable(&target) == *executable =>
+                {
+                    None
+                }
                 (Some((checksum, _)), _) if checksum == file.checksum => continue,
-                (None, _) if file.is_removed => continue,
+                (None, _) if file.is_removed() => continue,
                 (None, _) => None,
                 (Some((checksum, _)), _) if files.has_had(&file.path, &checksum) => None,
                 _ if !file.overwrites || holds_secrets(&target) => {
@@ -71,13 +99,21 @@ impl Client {
                 (Some((_, present)), Some(SnapshotEntry::File { chunks, .. })) if present == *chunks => None,
                 _ if home.is_none() => Some("the run is of another project, or of one that has moved"),
                 // The snapshot has left it out, as it does the results of earlier runs.
-                (_, None) if !file.is_removed && !self.is_changed_since(&target, run.spec.created_at) => None,
+                (_, None) if !self.is_changed_since(&target, run.spec.created_at) => None,
                 _ => Some(
                     "somebody, or another run with that path, has written it since this run was submitted",
                 ),
             };
             match refusal {
                 Some(cause) => refusals.push(format!("{} is left as it is: {cause}", target.display())),
+                None if file.is_removed()
+                    && let Err(error) = keep_copy(&root, &file.path, run) =>
+                {
+                    refusals.push(format!(
+                        "{} is left as it is: no copy of it can be kept: {error}",
+                        target.display()
+                    ))
+                }
                 None => match self.backend.lay_out(file, &root).await {
                     Err(error @ wf_backend::Error::File { .. }) => refusals.push(error.to_string()),
                     written => written?,
@@ -97,12 +133,7 @@ impl Client {
             let (checksum, mut packer) = (Hash::of(&bytes), Packer::default());
             if !files.has_had(&file.path, &checksum) {
                 let mut txn = Txn::guarded([Guard::Present(layout::run(&run.id), layout::SPEC.into())]);
-                let edited = OutputFile {
-                    chunks: packer.pack_file(&bytes),
-                    checksum,
-                    is_removed: false,
-                    ..file.clone()
-                };
+                let edited = OutputFile { chunks: packer.pack_file(&bytes), checksum, ..file.clone() };
                 txn.append(&layout::files(&run.id), &FileEvent::Written(edited));
                 txn.add_packed(&run.id, packer);
                 self.backend.store.commit(txn).await?;

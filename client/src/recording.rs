@@ -64,8 +64,17 @@ impl Client {
         let mut parameters =
             self.unpack(Some(&view.run.spec.parameters)).await?.as_object().cloned().unwrap_or_default();
         parameters.retain(|_, value| !value.is_null());
+        // The test is a run with another id.
+        let id = view.run.id.as_str();
         let outputs =
-            Some(view.mask.value(self.outputs(&view.run).await?)).filter(|outputs| !outputs.is_null());
+            view.mask.value(self.outputs(&view.run).await?).as_object().cloned().map(|mut outputs| {
+                let reads_id =
+                    view.plan.nodes.iter().any(|node| node.reads.start.workflow || node.reads.later.workflow);
+                outputs.retain(|_, value| {
+                    !(reads_id && value.to_json().contains(&id[id.len().saturating_sub(12)..]))
+                });
+                Value::from(outputs)
+            });
         let expect = [("status", view.run.state.status.name().into())]
             .into_iter()
             .chain(outputs.map(|outputs| ("outputs", outputs)));

@@ -70,10 +70,10 @@ impl Client {
         Ok(runs)
     }
 
-    /// The paths that `name` means in the run, whose workflow is now `plan`: a path, a templated id, or a fallback's calls.
+    /// The paths that `name` means in the run, whose workflow is now `plan`: a path, a templated id, or the calls of a fallback or tool.
     pub async fn paths_named(&self, run: &Run, plan: &Plan, name: &str) -> Result<Vec<String>> {
         let records = self.backend.tasks(&run.id).await?;
-        let call = wf_workflow::plan::fallback_path("", name);
+        let call = format!(":{name}");
         let named = records
             .iter()
             .filter(|(path, record)| record.label.as_deref() == Some(name) || path.ends_with(&call));

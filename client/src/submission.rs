@@ -86,6 +86,11 @@ impl Submission {
             .ok_or_else(|| Error::Usage(format!("a name in {} is not UTF-8; rename it", root.display())))?;
         (loaded.plan.flags, loaded.plan.cache_scope) =
             (overrides.flags, Hash::short(root.as_os_str().as_encoded_bytes()));
+        if let Some(Err(error)) =
+            overrides.model.as_deref().map(|name| loaded.plan.models.resolve(Some(name)))
+        {
+            return Err(Error::Usage(format!("--model: {error}")));
+        }
         let rows = bind(&mut loaded)?;
         budget::insist_on_prices(&loaded.plan, "")?;
         if let Some(requirements) = &settings.requirements {

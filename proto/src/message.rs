@@ -208,9 +208,17 @@ pub struct OutputFile {
     /// Whether it may replace a file that the run has not written.
     pub overwrites: bool,
     pub written_at: Timestamp,
-    /// An agent has removed it.
-    #[serde(default, skip_serializing_if = "is_default")]
-    pub is_removed: bool,
+}
+
+impl OutputFile {
+    /// The `checksum` of one that an agent has removed.
+    pub fn removed() -> Hash {
+        "removed".into()
+    }
+
+    pub fn is_removed(&self) -> bool {
+        self.checksum == Self::removed()
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -20,6 +20,8 @@ in_both_modes!(
     a_resume_goes_on_at_the_turn_that_failed,
     a_budget_that_ends_in_a_session_is_resumed_there,
     a_timeout_covers_all_turns_and_ends_the_command,
+    agents_side_by_side_lose_no_edit,
+    an_edited_tool_makes_its_agent_stale,
 );
 
 fn agent(settings: &str) -> String {
@@ -170,7 +172,7 @@ fn tasks_are_tools_and_run_inside_the_agent(mut sandbox: Sandbox) {
         0 => Reply::Calls(vec![
             ("greet", json!({"who": "$(note pwned)"})),
             ("greet", json!({"who": 5})),
-            ("double", json!({"all": [1, 2]})),
+            ("search", json!({"all": [1, 2]})),
             ("break", json!({})),
         ]),
         _ => text(json!(asked.results)),
@@ -178,13 +180,13 @@ fn tasks_are_tools_and_run_inside_the_agent(mut sandbox: Sandbox) {
     sandbox.flow("
         tasks:
           - {id: word, shell: echo Hello}
-          - {id: ask, prompt: {template: Go, parser: json, tools: [greet, double, break]}}
+          - {id: ask, prompt: {template: Go, parser: json, tools: [greet, search, break]}}
           - id: greet
             description: Greets somebody.
             inputs: {who: {type: string, description: A name.}, mark: {default: '!'}, word: {task: word, output: stdout}}
             shell: echo {{ word }} {{ who }}{{ mark }}
             outputs: {text: $.stdout}
-          - {id: double, inputs: {all: {type: array}}, task: {shell: {command: 'echo {{ item * 2 }}', parser: json}}}
+          - {id: search, inputs: {all: {type: array}}, task: {shell: {command: 'echo {{ item * 2 }}', parser: json}}}
           - {id: break, shell: exit 3}
         outputs: {said: $.tasks.ask.outputs.result}
     ");
@@ -207,7 +209,7 @@ fn tasks_are_tools_and_run_inside_the_agent(mut sandbox: Sandbox) {
     let is = |status: &str| json!({"status": status});
     assert_subset(
         &sandbox.status()["tasks"],
-        json!({"ask/call:0:greet": is("completed"), "ask/call:2:double[1]": is("completed"), "ask/call:3:break": is("failed"), "greet": is("skipped")}),
+        json!({"ask/call:0:greet": is("completed"), "ask/call:2:search[1]": is("completed"), "ask/call:3:break": is("failed"), "greet": is("skipped")}),
     );
     sandbox.wf(&["logs", "last", "ask/call:0:greet"]).prints("Hello");
     sandbox.wf(&["resume", "--from-task", "ask/call:0:greet"]).exits(0);
@@ -331,6 +333,111 @@ fn a_timeout_covers_all_turns_and_ends_the_command(mut sandbox: Sandbox) {
         &["Error: timed out after 2s\nbegun"],
     );
     sandbox.wait_for_deaths(1);
+}
+
+fn agents_side_by_side_lose_no_edit(mut sandbox: Sandbox) {
+    let _model = model::script(&mut sandbox, |asked| match asked.results.len() {
+        turn @ 0..3 => call(
+            "edit",
+            json!({"path": "all.txt", "old_string": format!("<{} {turn}>", asked.text), "new_string": "x"}),
+        ),
+        _ => text("done"),
+    });
+    sandbox.file("all.txt", &(0..36).map(|n| format!("<{} {}>", n / 3, n % 3)).collect::<String>());
+    sandbox.flow("tasks: [{id: each, iterator: {over: '[0..11]'}, task: {prompt: {template: '{{ item }}', tools: [edit]}}}]").run().exits(0);
+    assert_eq!(sandbox.read("all.txt"), "x".repeat(36));
+}
+
+#[test]
+fn a_command_whose_file_was_changed_on_another_worker_is_told() {
+    let mut sandbox = Sandbox::empty_cluster();
+    let _model = model::script(&mut sandbox, |asked| match (asked.text, &asked.results[..]) {
+        ("slow", []) => {
+            call("shell", json!({"command": "echo slow | tee -a log.txt own.txt; note begun; gate open"}))
+        }
+        ("quick", []) => call(
+            "shell",
+            json!({"command": "until grep -qs begun $SCRATCH/ledger; do sleep 0.1; done; echo quick >>log.txt"}),
+        ),
+        (_, results) => text(&results[0]),
+    });
+    let _nodes = [&["scheduler"][..], &["worker"], &["worker", "--pool", "other"]]
+        .map(|role| sandbox.start_node(role));
+    sandbox.file("log.txt", "").flow(
+        "
+        tasks:
+          - {id: slow, prompt: {template: slow, tools: [shell]}}
+          - {id: quick, pool: other, prompt: {template: quick, tools: [shell]}}
+          - {id: go, depends_on: quick, pool: other, shell: touch $SCRATCH/open}
+        outputs: {told: $.tasks.slow.outputs.result}
+    ",
+    );
+    sandbox.run().exits(0).prints("another task has changed `log.txt` (by `quick`)");
+    assert_eq!([sandbox.read("log.txt"), sandbox.read("own.txt")], ["quick\n", "slow\n"]);
+}
+
+#[test]
+fn what_a_command_does_in_a_copy_comes_back_and_destroys_nothing() {
+    let mut sandbox = Sandbox::embedded();
+    let command = "mv keep.txt keep.log; gzip big.txt; chmod +x run.sh; mv thing t; mkdir thing; mv t thing/f; rm -r folder; echo >folder";
+    let _model = model::in_turns(
+        &mut sandbox,
+        vec![
+            ("shell", json!({"command": command})),
+            ("write", json!({"path": "notes.log", "content": "new"})),
+        ],
+    );
+    for name in ["keep.txt", "big.txt", "run.sh", "thing", "folder/a", "notes.log"] {
+        sandbox.file(name, name);
+    }
+    sandbox.file(".gitignore", "*.log\n*.gz").flow(&agent("tool_level: minimal"));
+    sandbox
+        .wf(&["run", "flow.yaml", "--isolated", "--run-id", "r"])
+        .exits(1)
+        .says("notes.log is left as it is")
+        .lacks("cannot write");
+    let kept = ["keep.log", ".wf/state/removed/r/big.txt", "thing/f", "folder", "notes.log"]
+        .map(|name| sandbox.read(name));
+    assert_eq!(kept, ["keep.txt", "big.txt", "thing", "\n", "notes.log"]);
+    assert_ne!(
+        std::os::unix::fs::MetadataExt::mode(&sandbox.project().join("run.sh").metadata().unwrap()) & 0o100,
+        0
+    );
+}
+
+fn an_edited_tool_makes_its_agent_stale(mut sandbox: Sandbox) {
+    let _model = model::in_turns(&mut sandbox, vec![("tool", json!({}))]);
+    let flow = |source: &str, tool: &str| {
+        let others = format!(
+            "{{id: source, shell: echo {source}}}, {{id: tool, shell: 'echo {{{{ tasks.source.outputs.stdout }}}}{tool}', outputs: {{text: $.stdout}}}}, "
+        );
+        sandbox.flow(&agent("tools: [tool]").replacen('[', &format!("[{others}"), 1))
+    };
+    assert_eq!(flow("a", "1").run().json(), json!({"said": ["a1"]}));
+    assert_eq!(
+        flow("a", "2").wf(&["resume", "--changed"]).says("redone: ask\n").json(),
+        json!({"said": ["a2"]})
+    );
+    assert_eq!(flow("b", "2").wf(&["resume", "--changed"]).json(), json!({"said": ["b2"]}));
+    sandbox.wf(&["resume", "--from-task", "tool"]).exits(0);
+    assert_subset(&sandbox.status(), json!({"usage": {"calls": 8}}));
+}
+
+#[test]
+fn a_session_on_a_program_gets_no_shell_that_its_parent_lacks() {
+    let mut sandbox = Sandbox::embedded();
+    let _model =
+        model::in_turns(&mut sandbox, vec![("spawn_session", json!({"agent": "coder", "task": "Go"}))]);
+    sandbox
+        .file("wf.toml", "[models.cli]\ncommand = ['note', 'ran']")
+        .file(".wf/agents/coder.md", "---\nmodel: cli\ntool_level: minimal\n---");
+    assert_starts(
+        &sandbox.flow(&agent("tools: [read, spawn_session]")).run().json(),
+        &["Error: this agent has no shell"],
+    );
+    assert_eq!(sandbox.noted(), "");
+    sandbox.flow(&agent("tool_level: orchestrator")).run().exits(0);
+    assert_eq!(sandbox.noted(), "ran");
 }
 
 #[test]

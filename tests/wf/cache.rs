@@ -13,6 +13,7 @@ in_both_modes!(
     a_failure_is_not_cached_and_a_waiting_task_takes_over,
     commands_and_functions_are_keyed_by_their_code_and_inputs,
     an_entry_ends_with_its_age_or_its_run,
+    an_agents_turns_are_cached_and_its_tools_run_anew,
 );
 
 fn the_flag_caches_prompts_by_their_request(mut sandbox: Sandbox) {
@@ -103,6 +104,23 @@ fn commands_and_functions_are_keyed_by_their_code_and_inputs(sandbox: Sandbox) {
         (sandbox.noted(), sandbox.read("out.txt")),
         ("build build build get get".into(), "two\n".into())
     );
+}
+
+fn an_agents_turns_are_cached_and_its_tools_run_anew(mut sandbox: Sandbox) {
+    let model = model::in_turns(
+        &mut sandbox,
+        vec![("write", json!({"path": "made.txt", "content": "x"})), ("read", json!({"path": "data.txt"}))],
+    );
+    sandbox.file("data.txt", "one").flow("tasks: [{id: ask, prompt: {template: Go, tools: [read, write]}}]\noutputs: {said: $.tasks.ask.outputs.result}");
+    let run = || sandbox.wf(&["run", "flow.yaml", "--cache"]).exits(0);
+    run().prints("one");
+    std::fs::remove_file(sandbox.project().join("made.txt")).unwrap();
+    run().prints("one");
+    assert_eq!((model.requests().len(), sandbox.read("made.txt")), (3, "x".into()));
+    assert_subset(&sandbox.status()["tasks"]["ask"], json!({"cached": true}));
+    sandbox.file("data.txt", "two");
+    run().prints("two");
+    assert_eq!(model.requests().len(), 4);
 }
 
 fn an_entry_ends_with_its_age_or_its_run(sandbox: Sandbox) {

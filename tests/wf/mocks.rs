@@ -108,6 +108,11 @@ fn an_agents_turns_are_mocked_and_its_tools_are_real() {
     ",
     );
     test_of(&sandbox, "mocks: {ask: {replies: [{tool: greet, arguments: {who: ada}}, done]}}\nexpect: {tasks: {ask: {outputs: {result: done}}}}").exits(0);
+    test_of(
+        &sandbox,
+        "mocks: {ask: {replies: [{tool: greet, arguments: {who: bob}}, done]}, greet: {result: hi}}",
+    )
+    .exits(0);
     assert_eq!(sandbox.noted(), "ada");
 }
 

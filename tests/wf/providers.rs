@@ -137,7 +137,7 @@ fn a_server_of_its_own_gets_only_its_own_key(mut sandbox: Sandbox) {
             &format!(
                 "
         [models]
-        local = {{model = 'openai/llama', base_url = '{url}/v1'}}
+        local = {{model = 'openai/llama', base_url = '{url}/v1', price = {{input = 1, output = 1}}}}
         routed = {{model = 'openai/meta/llama', base_url = '{url}/v1', api_key_env = 'ROUTER_API_KEY'}}
     "
             ),
@@ -155,6 +155,7 @@ fn a_server_of_its_own_gets_only_its_own_key(mut sandbox: Sandbox) {
         model.requests().iter().map(|request| request.headers.get("authorization").cloned()).collect();
     assert_eq!(keys, [None, Some("Bearer router-key-0123456789".into())]);
     assert_eq!(bodies(&model)[1]["model"], "meta/llama");
+    assert_subset(&sandbox.status()["usage"], json!({"cost_usd": null, "unpriced_calls": 2}));
 }
 
 fn a_program_is_a_model(sandbox: Sandbox) {
@@ -189,7 +190,7 @@ fn a_program_with_tools_of_its_own_is_no_readonly_agent() {
     let sandbox = Sandbox::embedded();
     let settings = "model = 'cli'\n[models.cli]\ncommand = ['cat']\n";
     sandbox.file("wf.toml", settings).flow("tasks: [{id: a, prompt: {agent: codebase-locator, template: Find}}]\noutputs: {a: $.tasks.a.outputs.result}");
-    sandbox.run().exits(2).says("this agent is `readonly`, and wf cannot keep command/cli from doing more");
+    sandbox.run().exits(2).says("this agent has no shell, and wf cannot keep command/cli from doing more");
     sandbox
         .file("wf.toml", &format!("{settings}tool_level = 'readonly'"))
         .run()

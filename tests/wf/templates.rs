@@ -29,6 +29,8 @@ fn research_leads_to_a_plan_and_the_plan_to_a_change(mut sandbox: Sandbox) {
         .as_str()
         .unwrap()
         .to_owned();
+    sandbox.wf(&["test", "--from", "last"]).exits(0);
+    sandbox.wf(&["test"]).exits(0);
     assert_subset(
         &sandbox.wf(&["thoughts", "--json"]).json(),
         json!([{"kind": "research", "title": "Retries: \"why\"/how?"}, {"kind": "plans", "path": plan, "agent": "planner"}]),

@@ -12,7 +12,10 @@ use bytes::Bytes;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 use wf_backend::{Lookup, persist};
-use wf_proto::{Hash, Outcome, TaskError, Value, codec, model::Request};
+use wf_proto::{
+    Hash, Outcome, TaskError, Value, codec,
+    model::{Answer, Request},
+};
 use wf_workflow::plan::{Name, Step, module_files};
 
 use crate::{
@@ -33,7 +36,32 @@ pub struct Entry {
     files: Vec<Option<(Bytes, u32)>>,
 }
 
+impl Entry {
+    pub fn of_answer(answer: &Answer) -> Self {
+        Self { result: serde_json::to_string(answer).unwrap_or_default(), files: Vec::new() }
+    }
+}
+
 impl Attempt<'_> {
+    /// The inner error is a suspension, while another task makes the entry.
+    async fn look_up(&self, key: &Hash, age: Duration) -> Result<Result<Option<Entry>, Outcome>, TaskError> {
+        let backend = &self.worker.backend;
+        let looking = persist(|| backend.look_up::<Entry>(key, age, (self.run, self.site.path)));
+        Ok(match self.stop.run_until_cancelled(Box::pin(looking)).await.ok_or_else(stopped)?? {
+            Lookup::Hit(entry) => Ok(Some(entry)),
+            Lookup::Miss => Ok(None),
+            Lookup::Making { run, task, since } => {
+                let now = backend.store.now();
+                let of_run = if run == *self.run { String::new() } else { format!(" of run {run}") };
+                let reason = format!("it waits for the result of `{task}`{of_run}, which does the same");
+                Err(Outcome::Suspended {
+                    until: now + (now.since(since) / 4).clamp(WAITS.0, WAITS.1),
+                    reason,
+                })
+            }
+        })
+    }
+
     pub async fn through_cache(
         &self,
         step: &Step,
@@ -41,37 +69,58 @@ impl Attempt<'_> {
         checkpoint: Value,
         left: &mut Yield,
     ) -> Result<Outcome, TaskError> {
-        let (key, backend) = (self.cache_key(step)?, &self.worker.backend);
-        let looking = persist(|| backend.look_up::<Entry>(&key, age, (self.run, self.site.path)));
-        match self.stop.run_until_cancelled(looking).await.ok_or_else(stopped)?? {
-            Lookup::Making { run, task, since } => {
-                let now = backend.store.now();
-                let of_run = if run == *self.run { String::new() } else { format!(" of run {run}") };
-                let reason = format!("it waits for the result of `{task}`{of_run}, which does the same");
-                return Ok(Outcome::Suspended {
-                    until: now + (now.since(since) / 4).clamp(WAITS.0, WAITS.1),
-                    reason,
-                });
-            }
-            // A result that does not give this task's outputs is no use to it.
-            Lookup::Hit(entry) => {
-                let result = self
-                    .files
-                    .restore_collected(&entry.files)
-                    .ok()
-                    .and(Value::from_json(entry.result.as_bytes()).ok());
-                if let Some(completed) = result.and_then(|result| self.complete(result, left).ok()) {
-                    self.log.note("the result is from the cache");
-                    left.is_cached = true;
-                    return Ok(completed);
-                }
-            }
-            Lookup::Miss => {}
+        let key = self.cache_key(step)?;
+        let entry = match self.look_up(&key, age).await? {
+            Ok(entry) => entry.filter(|entry| self.files.restore_collected(&entry.files).is_ok()),
+            Err(suspended) => return Ok(suspended),
+        };
+        // A result that does not give this task's outputs is no use to it.
+        let result = entry.and_then(|entry| Value::from_json(entry.result.as_bytes()).ok());
+        if let Some(completed) = result.and_then(|result| self.complete(result, left).ok()) {
+            self.log.note("the result is from the cache");
+            left.is_cached = true;
+            return Ok(completed);
         }
         let outcome = self.execute(step, checkpoint, left).await?;
         let entry = left.result.as_ref().zip(self.files.read_collected());
         left.for_cache = entry.map(|(result, files)| (key, Entry { result: result.to_json(), files }));
         Ok(outcome)
+    }
+
+    /// No key could cover all that an agent's tools read, so its turns are cached one by one, and its tools run anew.
+    /// Returns the turn's key, if it is cached at all, and the answer that is stored under it.
+    pub async fn cached_answer(
+        &self,
+        request: &Request,
+    ) -> Result<Result<(Option<Hash>, Option<Answer>), Outcome>, TaskError> {
+        let Some(age) = self.plan.cache_age(self.delivery.node) else { return Ok(Ok((None, None))) };
+        let key = Hash::of(&codec::encode(&("turn", self.spell_out(request))));
+        Ok(self.look_up(&key, age).await?.map(|entry| {
+            // One that its outputs could not use is asked for again.
+            let entry = entry.filter(|_| !self.delivery.is_retry);
+            (Some(key), entry.and_then(|entry| serde_json::from_str(&entry.result).ok()))
+        }))
+    }
+
+    /// With the server that it goes to, or the project and code of the program.
+    fn spell_out(&self, request: &Request) -> Bytes {
+        let Request { model, system, messages, tools, temperature, max_tokens, schema, .. } = request;
+        let (root, server) =
+            (&self.place.work, model.command.is_empty().then(|| wf_connectors::model::server_of(model)));
+        let program = server
+            .is_none()
+            .then(|| (self.plan.cache_scope, named_code(model.command.iter().map(String::as_str), root)));
+        codec::encode(&(
+            model.identity(),
+            server,
+            program,
+            system,
+            messages,
+            tools,
+            temperature,
+            max_tokens,
+            schema,
+        ))
     }
 
     /// A digest of the rendered request, or of the rendered command or call with its code and inputs.
@@ -85,38 +134,14 @@ impl Attempt<'_> {
             Step::Prompt(prompt) => {
                 // A modification is one more way to get the task's result.
                 let question = self.plan.question(id, prompt, &self.context, false)?;
-                let Request { model, system, messages, temperature, max_tokens, schema, .. } =
-                    &question.request;
-                let server = model.command.is_empty().then(|| wf_connectors::model::server_of(model));
-                let tools: Vec<_> =
-                    self.node.calls.iter().map(|&task| self.plan.nodes[task].fingerprint).collect();
-                let local = (question.agency.is_some() || server.is_none()).then_some((
-                    &place,
-                    &question.agency,
-                    tools,
-                    inputs,
-                ));
-                codec::encode(&(
-                    (model.identity(), server),
-                    system,
-                    messages,
-                    temperature,
-                    max_tokens,
-                    schema,
-                    prompt.parser,
-                    local,
-                ))
+                codec::encode(&(self.spell_out(&question.request), prompt.parser))
             }
             Step::Shell(shell) => {
                 let (script, settings) = (shell.command.script(&root)?, self.shell_settings(shell)?);
                 let words = script.variables.iter().map(|(_, value)| value.as_str());
                 let words =
                     script.code.split(|c: char| c.is_whitespace() || ";|&<>()\"'`=".contains(c)).chain(words);
-                let folder = self.site.folder.join(&settings.working_dir);
-                let code = code_digest(
-                    words.map(|word| folder.join(word)).filter(|file| is_code(file)).collect(),
-                    &[&folder],
-                );
+                let code = named_code(words, &self.site.folder.join(&settings.working_dir));
                 codec::encode(&(place, (script.code, script.variables), settings, shell.parser, inputs, code))
             }
             Step::Function(function) => {
@@ -131,6 +156,11 @@ impl Attempt<'_> {
         };
         Ok(Hash::of(&codec::encode(&(self.node.kind(), what, self.files.collected_names()))))
     }
+}
+
+/// Digests of the scripts that `words` name, from `folder`.
+fn named_code<'w>(words: impl Iterator<Item = &'w str>, folder: &Path) -> Vec<u64> {
+    code_digest(words.map(|word| folder.join(word)).filter(|file| is_code(file)).collect(), &[folder])
 }
 
 /// Other files that a command names may be its own output.

@@ -276,7 +276,11 @@ impl Session {
         let outcome = attempt.run(step, checkpoint, left).await?;
         if let Outcome::Completed { .. } = outcome {
             left.files = attempt.files.take(site.path, worker.backend.store.now());
-            place.note_written(&left.files).await;
+            if !left.files.is_empty()
+                && let Some(mut shared) = place.shared().await
+            {
+                shared.note_written(&left.files);
+            }
         }
         Ok(outcome)
     }

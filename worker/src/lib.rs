@@ -76,6 +76,8 @@ pub struct Worker {
     executors: Arc<Executors>,
     workspaces: Workspaces,
     ledgers: Ledgers,
+    /// Held while an agent reads a file, changes it and stores it, or two would undo each other's edits.
+    editing: tokio::sync::Mutex<()>,
     state_dir: PathBuf,
 }
 
@@ -126,6 +128,7 @@ impl Worker {
         let workspaces = Workspaces::new(backend.clone(), settings.cache.join("workers"));
         Arc::new(Self {
             ledgers: Ledgers::new(backend.store.clone()),
+            editing: Default::default(),
             state_dir: settings.state_dir.clone(),
             backend,
             queue,

@@ -144,7 +144,6 @@ impl OutputFiles {
                 mode: on_disk.metadata().map_err(failed)?.permissions().mode() & 0o777,
                 overwrites: file.overwrite || content.is_none(),
                 written_at: Timestamp::default(),
-                is_removed: false,
             });
         }
         let checksum = file.checksum.then(|| ("checksum", checksum.as_str().into()));

@@ -17,7 +17,9 @@ impl Attempt<'_> {
         match (self.plan.mock(self.delivery.node, self.site.path), self.plan.cache_age(self.delivery.node)) {
             (Some(Mock::Result(result)), _) => self.complete(result.clone(), left),
             (Some(Mock::Error(error)), _) => Err(error.clone()),
-            (_, Some(age)) => Box::pin(self.through_cache(step, age, checkpoint, left)).await,
+            (_, Some(age)) if self.node.prompt().is_none_or(|prompt| prompt.agency.is_none()) => {
+                Box::pin(self.through_cache(step, age, checkpoint, left)).await
+            }
             _ => self.execute(step, checkpoint, left).await,
         }
     }

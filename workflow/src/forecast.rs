@@ -8,7 +8,7 @@ use wf_proto::{Model, NodeId, Object, Phase, Usage, Value, environment, limits};
 use crate::{
     Context, Plan, Site,
     phases::list_of,
-    plan::{Body, Local, Node, Prompt, ROOT, Step, child_path},
+    plan::{Body, Local, Node, Prompt, ROOT, SPAWN_SESSION, Step, child_path},
 };
 
 /// The most that one prompt can use, retries aside.
@@ -102,7 +102,16 @@ impl Walk<'_> {
         };
         let item_path = format!("{path}[*]");
         match &node.body {
-            Body::Step(Step::Prompt(prompt)) => self.count(id, prompt, path, context.as_ref(), known.times),
+            Body::Step(Step::Prompt(prompt)) => {
+                self.count(id, prompt, path, context.as_ref(), known.times);
+                if let Some(session) = self.plan.callee(id, SPAWN_SESSION) {
+                    self.visit(
+                        session,
+                        &format!("{path}/call:*:{SPAWN_SESSION}"),
+                        &Known { times: None, ..known.clone() },
+                    );
+                }
+            }
             Body::Graph(graph) => {
                 let given = context.map(|context| graph.bind_inputs(context.inputs()));
                 let parameters = given.and_then(Result::ok).map(Value::from);

@@ -9,7 +9,7 @@ use wf_proto::{
 
 use crate::{
     Context, Plan, Schema, Templated,
-    plan::{Agency, Modification, Node, OnError, OutputSchema, Parser, Prompt},
+    plan::{Agency, Modification, Node, OnError, OutputSchema, Parser, Prompt, Tool, ToolLevel},
 };
 
 /// What `reduce_complexity` adds to a prompt.
@@ -152,10 +152,15 @@ impl Plan {
             let cause = format!("{model} is a program with tools of its own, and cannot be given others");
             return Some((cause, "remove `tools`, or choose a model that has an API".into()));
         }
-        (own > agency.level).then(|| {
-            let level = agency.level.name();
+        // Only the shell covers all that a program of that level can do.
+        let writes = [Tool::WriteThoughts, Tool::Write].iter().any(|tool| agency.rights.tools.contains(tool));
+        let without_shell = if writes { ToolLevel::Planner } else { ToolLevel::Researcher };
+        let has_shell = agency.rights.tools.contains(&Tool::Shell);
+        let allowed = if has_shell { ToolLevel::Orchestrator } else { agency.level.min(without_shell) };
+        (own > allowed).then(|| {
+            let level = allowed.name();
             (
-                format!("this agent is `{level}`, and wf cannot keep {model} from doing more"),
+                format!("this agent has no shell, and wf cannot keep {model} from doing more"),
                 format!("restrict the command by its own flags, and say so with `tool_level = \"{level}\"` in wf.toml"),
             )
         })

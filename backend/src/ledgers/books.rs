@@ -71,6 +71,11 @@ pub enum Refusal {
     Exhausted(Usage),
 }
 
+/// Whether it is more than a count of calls.
+pub fn is_spending(usage: Usage) -> bool {
+    usage.tokens() > 0 || usage.cost.0 > 0
+}
+
 impl Ledger {
     pub fn share_of(&self, holder: &str) -> Share {
         self.shares.get(holder).copied().unwrap_or_default()
@@ -97,8 +102,7 @@ impl Books {
         }
         shares.insert(holder.to_owned(), own);
         // What a process that is gone had reserved of a budget may have been billed.
-        let counts = |usage: Usage| usage.tokens() > 0 || usage.cost.0 > 0;
-        shares.retain(|_, share| share.until > now || counts(share.held) || counts(share.spent));
+        shares.retain(|_, share| share.until > now || is_spending(share.held) || is_spending(share.spent));
         (own, Ledger { shares, queue, pace })
     }
 

@@ -151,15 +151,14 @@ impl Ledgers {
             let mut books = Books::open(found.clone(), holder, before, store.now());
             changes.iter().for_each(|change| change(&mut books));
             let now = books.now;
-            let verdicts =
+            let verdicts: Vec<Verdict> =
                 asking.iter().map(|asking| (asking.question)(&mut books, now >= asking.until)).collect();
             let (after, ledger) = books.close(holder);
-            let unchanged = match bytes {
-                Some(bytes) => Guard::OneOf(table.clone(), key.clone(), vec![bytes]),
-                None => Guard::Absent(table.clone(), key.clone()),
-            };
+            let unchanged = Guard::unchanged(table, key, bytes);
             // A call that is paid for must still count after a crash.
-            let reserves = after.held.tokens() > before.held.tokens() || after.held.cost > before.held.cost;
+            let reserves = verdicts
+                .iter()
+                .any(|verdict| matches!(verdict, Verdict::Granted { held, .. } if books::is_spending(*held)));
             let mut txn = Txn { lazy: !reserves, ..Txn::guarded([unchanged]) };
             txn.put(table, key, &ledger);
             if ledger == found || persist(|| store.commit(txn.clone())).await? {

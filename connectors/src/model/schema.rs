@@ -51,7 +51,7 @@ impl Reduction<'_> {
             let kept = match &**key {
                 key if SHARED_KEYWORDS.contains(&key) || self.bounds.contains(&key) => value.clone(),
                 "items" => self.reduce(value, depth + 1)?,
-                "anyOf" => {
+                "anyOf" | "oneOf" => {
                     value.as_list()?.iter().map(|one| self.reduce(one, depth + 1)).collect::<Option<_>>()?
                 }
                 "properties" => {
@@ -61,10 +61,10 @@ impl Reduction<'_> {
                     each.collect::<Option<Object>>()?.into()
                 }
                 "additionalProperties" if *value != Value::Bool(false) => return None,
-                "oneOf" | "allOf" | "patternProperties" | "prefixItems" | "if" => return None,
+                "allOf" | "patternProperties" | "prefixItems" | "if" => return None,
                 _ => continue,
             };
-            reduced.insert(key.clone(), kept);
+            reduced.insert(if &**key == "oneOf" { "anyOf".into() } else { key.clone() }, kept);
         }
         let kind = reduced.get("type").cloned().unwrap_or_default();
         self.unions += usize::from(kind.as_list().is_some() || reduced.contains_key("anyOf"));

@@ -181,7 +181,7 @@ impl Run {
         let Some(key) = self.count_usage(&token, usage) else { return };
         self.withdraw_delivery(key);
         let record = &mut self.tasks[key].record;
-        record.is_cached = is_cached;
+        record.is_cached = is_cached && record.usage.calls == 0;
         if record.status == TaskStatus::Ready {
             record.started_at.get_or_insert(started_at);
             record.label = label;

@@ -18,7 +18,11 @@ impl Run {
             .filter(|_| node.is_hook())
             .into_iter()
             .flat_map(|graph| graph.tasks.iter().copied());
-        let others = ordered.chain(all.filter(|&other| !self.plan.nodes[other].is_hook()));
+        // What an agent's tools read, it reads through them.
+        let read_by_tools =
+            node.calls.iter().flat_map(|&tool| self.plan.nodes[tool].own_needs()).map(|edge| edge.task);
+        let others =
+            ordered.chain(read_by_tools).chain(all.filter(|&other| !self.plan.nodes[other].is_hook()));
         let outputs: Vec<_> =
             others.filter_map(|other| self.sibling(graph, other)?.record.outputs.as_ref()).collect();
         match self.tasks[parent].preceded_by {

@@ -1,7 +1,7 @@
 //! What the ends of the tasks that a task needs mean for it.
 
 use wf_proto::{TaskRecord, TaskStatus};
-use wf_workflow::plan::{Called, Edge, EdgeKind};
+use wf_workflow::plan::{Edge, EdgeKind};
 
 use super::{Run, task::TaskKey};
 
@@ -25,10 +25,7 @@ fn verdict(edge: &Edge, other: &TaskRecord) -> Option<(TaskStatus, &'static str)
 
 impl Run {
     pub(super) fn needs(&self, key: TaskKey) -> &[Edge] {
-        match &self.node(key).called {
-            Some(Called::Fallback { needs, .. } | Called::Tool { needs, .. }) => needs,
-            _ => &self.node(key).needs,
-        }
+        self.node(key).own_needs()
     }
 
     pub(super) fn have_settled(&self, key: TaskKey, edges: &[Edge]) -> bool {

@@ -42,10 +42,11 @@ impl Driver {
         fastrand::shuffle(&mut free);
         free.truncate(most);
         let lease = |partition: &String| {
-            let unchanged = match roster.leases.get(partition) {
-                Some(owner) => Guard::OneOf(layout::leases(), partition.clone(), vec![codec::encode(owner)]),
-                None => Guard::Absent(layout::leases(), partition.clone()),
-            };
+            let unchanged = Guard::unchanged(
+                &layout::leases(),
+                partition,
+                roster.leases.get(partition).map(codec::encode),
+            );
             let mut txn = Txn::guarded([unchanged, members::still_registered(member)]);
             txn.put(&layout::leases(), partition, &member);
             txn

@@ -50,8 +50,9 @@ impl Conversation<'_> {
             let answered = self.send(request, &mut reply).await;
             self.attempt.log.end_line();
             let is_billed = answered.as_ref().err().is_none_or(|failure| failure.may_be_billed);
-            reply.usage =
-                Usage { calls: is_billed.into(), ..reply.usage }.priced(request.model.price.as_ref());
+            // A call whose tokens are not told is not free: its cost is unknown.
+            let price = request.model.price.filter(|price| reply.usage.tokens() > 0 || price.input.is_none());
+            reply.usage = Usage { calls: is_billed.into(), ..reply.usage }.priced(price.as_ref());
             *usage += reply.usage;
             self.record_call(request, turn, &reply, answered.as_ref().err(), began);
 

@@ -3,9 +3,9 @@
 use std::{path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use wf_backend::{Txn, layout};
+use wf_backend::{Guard, Txn, layout, persist};
 use wf_proto::{
-    FileEvent, Packer, TaskError, Usage,
+    FileEvent, OutputFile, Packer, TaskError, Usage, codec,
     model::{Answer, Message, Request, ToolCall, ToolResult},
 };
 
@@ -21,7 +21,7 @@ struct Entry {
     happening: Happening,
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Happening {
     /// If they quote files, which the agent may change, the first turn has the system prompt and the question.
@@ -100,7 +100,7 @@ impl<'a> Journal<'a> {
         request
     }
 
-    pub async fn add_turn(&mut self, answer: Answer, usage: Usage) -> Result<(), TaskError> {
+    pub async fn add_turn(&mut self, answer: Answer, usage: Usage, also: Txn) -> Result<(), TaskError> {
         let (mask, node) = (&self.attempt.worker.executors.mask, self.attempt.node);
         // Nothing of the worker's environment is stored.
         let keeps_opening = node.reads.start.env.is_empty()
@@ -111,34 +111,54 @@ impl<'a> Journal<'a> {
             }
             _ => None,
         };
-        self.add(Happening::Turn { answer, opening }, usage, &[]).await
+        let is_added = self.try_add(Happening::Turn { answer, opening }, usage, also).await?;
+        is_added.then_some(()).ok_or_else(stopped)
     }
 
-    /// `changed` are the files that the call has written or removed.
+    /// Records the result of the call at an index, if there is one, with the files that have `changed`. If other tasks have
+    /// meanwhile stored versions of some, nothing is recorded, and those are laid out and returned.
     pub async fn add_result(
         &mut self,
-        index: usize,
-        result: ToolResult,
+        result: Option<(usize, ToolResult)>,
         changed: &[PathBuf],
-    ) -> Result<(), TaskError> {
-        self.add(Happening::Result { index, result }, Usage::default(), changed).await
+    ) -> Result<Vec<OutputFile>, TaskError> {
+        let Attempt { worker, run, place, .. } = self.attempt;
+        let happening =
+            result.map_or(Happening::Files, |(index, result)| Happening::Result { index, result });
+        let Some(mut shared) = (if changed.is_empty() { None } else { place.shared().await }) else {
+            return self
+                .try_add(happening, Usage::default(), Txn::default())
+                .await?
+                .then(Vec::new)
+                .ok_or_else(stopped);
+        };
+        let (backend, table, mut packer) = (&worker.backend, layout::run(run), Packer::default());
+        let mut files = self.attempt.pack_changed(changed, &mut packer)?;
+        let (mut blobs, mut last_seen) = (Txn::default(), None);
+        blobs.add_packed(run, packer);
+        loop {
+            let stamp = persist(|| backend.store.get::<u64>(&table, layout::FILES_STAMP)).await?;
+            // It was not the stamp that refused the last try.
+            if last_seen.replace(stamp) == Some(stamp) {
+                return Err(stopped());
+            }
+            let newer = shared.sift(&mut files, backend, run, place).await?;
+            if !newer.is_empty() {
+                return Ok(newer);
+            }
+            let mut txn = blobs.clone();
+            txn.guards.push(Guard::unchanged(&table, layout::FILES_STAMP, stamp.as_ref().map(codec::encode)));
+            txn.put(&table, layout::FILES_STAMP, &fastrand::u64(..));
+            files.iter().for_each(|file| txn.append(&layout::files(run), &FileEvent::Written(file.clone())));
+            if self.try_add(happening.clone(), Usage::default(), txn).await? {
+                shared.note_written(&files);
+                return Ok(Vec::new());
+            }
+        }
     }
 
-    pub async fn add_files(&mut self, changed: &[PathBuf]) -> Result<(), TaskError> {
-        if changed.is_empty() { Ok(()) } else { self.add(Happening::Files, Usage::default(), changed).await }
-    }
-
-    async fn add(
-        &mut self,
-        happening: Happening,
-        usage: Usage,
-        changed: &[PathBuf],
-    ) -> Result<(), TaskError> {
-        let Attempt { worker, run, token, claim, place, site, .. } = self.attempt;
-        let (mut also, mut packer) = (Txn::default(), Packer::default());
-        let files = self.attempt.pack_changed(changed, &mut packer).await?;
-        also.add_packed(run, packer);
-        files.iter().for_each(|file| also.append(&layout::files(run), &FileEvent::Written(file.clone())));
+    async fn try_add(&mut self, happening: Happening, usage: Usage, also: Txn) -> Result<bool, TaskError> {
+        let Attempt { worker, run, token, claim, site, .. } = self.attempt;
         let entry = Entry { attempt: site.attempt, elapsed: self.attempt.elapsed(), happening };
         let adding = worker.backend.add_to_journal(
             (run, token, claim),
@@ -147,12 +167,10 @@ impl<'a> Journal<'a> {
             usage,
             also,
         );
-        if self.attempt.briefly_after_stop(adding).await.transpose()? != Some(true) {
-            return Err(stopped());
+        let is_added = self.attempt.briefly_after_stop(adding).await.ok_or_else(stopped)??;
+        if is_added {
+            self.take_in(entry.happening);
         }
-        // Only now, or a task beside this one could lay out the version before over it.
-        place.note_written(&files).await;
-        self.take_in(entry.happening);
-        Ok(())
+        Ok(is_added)
     }
 }

@@ -7,6 +7,7 @@ mod command;
 mod journal;
 mod reply;
 mod spans;
+mod tool_calls;
 mod turns;
 
 use wf_connectors::model::{Ending, Reply};

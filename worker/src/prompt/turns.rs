@@ -1,15 +1,15 @@
 //! An agent's loop: the model answers, its calls are made, and it hears their results, until it calls nothing.
 
-use wf_proto::{
-    Call, Calls, ErrorCode, Outcome, Packer, Provider, TaskError, Value, limits,
-    model::{ToolCall, ToolResult},
-};
-use wf_workflow::plan::{Agency, ToolLevel};
+use wf_backend::Txn;
+use wf_connectors::model::Reply;
+use wf_proto::{Calls, ErrorCode, Outcome, Provider, TaskError, Usage, limits, model::Request};
+use wf_workflow::plan::Agency;
 
-use super::{Conversation, journal::Journal, whole};
+use super::{Conversation, journal::Journal, tool_calls::conflict, whole};
 use crate::{
+    cache::Entry,
     delivery::Yield,
-    tools::{Toolbox, Use, changes::Watch, fit_for_model},
+    tools::{Toolbox, changes::Watch},
 };
 
 impl Conversation<'_> {
@@ -27,8 +27,7 @@ impl Conversation<'_> {
         left: &mut Yield,
     ) -> Result<Outcome, TaskError> {
         let (mut start, conversation) = (self.question.request.clone(), self.digest());
-        let has_own_tools = start.model.provider == Provider::Command;
-        if !has_own_tools {
+        if start.model.provider != Provider::Command {
             start.tools = self.attempt.in_time(Box::pin(toolbox.open())).await??;
         }
         let mut journal = Journal::open(self.attempt, conversation, start).await?;
@@ -42,88 +41,47 @@ impl Conversation<'_> {
                 return Err(out_of_turns(most_turns));
             }
             let mut request = journal.next_request();
-            request.messages.append(&mut repair);
-            let watch = Watch::start(self.attempt, has_own_tools && agency.level >= ToolLevel::Planner).await;
-            let called = self.call(&request, journal.turns(), &mut left.usage).await;
-            journal.add_files(&watch.changed().await).await?;
-            let answer = match called? {
-                Ok(reply) => whole(&request, reply)?,
+            let (key, cached) = match self.attempt.cached_answer(&request).await? {
+                Ok(found) => found,
                 Err(suspended) => return Ok(suspended),
             };
-            if answer.calls.is_empty() {
-                return self.conclude(answer.text, left);
-            }
-            journal.add_turn(answer, left.usage).await?;
-            left.usage = Default::default();
-        }
-    }
-
-    /// Makes the last turn's open calls in order. Returns those that are tasks, which then run side by side.
-    async fn make_calls(
-        &self,
-        journal: &mut Journal<'_>,
-        toolbox: &Toolbox<'_>,
-        conversation: u64,
-        packer: &mut Packer,
-    ) -> Result<Vec<Call>, TaskError> {
-        let (mut pending, log) = (Vec::new(), self.attempt.log);
-        for (index, number, call) in journal.open_calls() {
-            let (said, changed) = match self.ended_call(conversation, number) {
-                Some(said) => (said, Vec::new()),
-                None => {
-                    log.note(&format!(
-                        "{} {}",
-                        call.name,
-                        wf_proto::shorten(&call.arguments.replace('\n', " "), 300)
-                    ));
-                    let began = self.now();
-                    match Box::pin(toolbox.use_tool(&call)).await? {
-                        Use::Task { task, arguments } => {
-                            pending.push(Call { number, task, arguments: packer.pack(&arguments)? });
-                            continue;
-                        }
-                        Use::Done { said, changed } => {
-                            self.record_tool(&call, journal.turns(), said.is_err(), began);
-                            (said, changed)
-                        }
-                    }
-                }
+            left.is_cached = cached.is_some();
+            request.messages.append(&mut repair);
+            let answer = match cached {
+                Some(answer) => answer,
+                None => match self.call_for_turn(&request, &mut journal, &mut left.usage).await? {
+                    Ok(reply) => whole(&request, reply)?,
+                    Err(suspended) => return Ok(suspended),
+                },
             };
-            journal.add_result(index, self.result_of(call, said), &changed).await?;
+            let entry = key.filter(|_| !left.is_cached).map(|key| (key, Entry::of_answer(&answer)));
+            if answer.calls.is_empty() {
+                let outcome = self.conclude(answer.text, left)?;
+                left.for_cache = entry.filter(|_| matches!(outcome, Outcome::Completed { .. }));
+                return Ok(outcome);
+            }
+            let mut also = Txn::default();
+            entry.iter().for_each(|(key, entry)| also.cache(key, entry, self.attempt.run, self.now()));
+            journal.add_turn(answer, left.usage, also).await?;
+            (left.usage, left.is_cached) = (Usage::default(), false);
         }
-        Ok(pending)
     }
 
-    /// How the task that was called has ended, if it has.
-    fn ended_call(&self, conversation: u64, number: usize) -> Option<Result<String, String>> {
-        let is = |holder: &Value, field: &str, wanted: u64| {
-            holder.get(field).and_then(Value::as_u64) == Some(wanted)
-        };
-        let all =
-            self.checkpoint.get("ended").filter(|_| is(&self.checkpoint, "conversation", conversation))?;
-        let ended = all.as_list()?.iter().find(|ended| is(ended, "number", number as u64))?;
-        Some(
-            ended
-                .get("value")
-                .map(Value::to_string)
-                .ok_or_else(|| ended.get("error").map(Value::to_string).unwrap_or_default()),
-        )
-    }
-
-    fn result_of(&self, call: ToolCall, said: Result<String, String>) -> ToolResult {
-        if let Err(cause) = &said {
-            self.attempt.log.note(&format!(
-                "{} failed: {}",
-                call.name,
-                wf_proto::shorten(cause.lines().next().unwrap_or_default(), 300)
-            ));
+    /// A program that is the model may change files by itself.
+    async fn call_for_turn(
+        &self,
+        request: &Request,
+        journal: &mut Journal<'_>,
+        usage: &mut Usage,
+    ) -> Result<Result<Reply, Outcome>, TaskError> {
+        if request.model.provider != Provider::Command {
+            return self.call(request, journal.turns(), usage).await;
         }
-        let (is_error, Ok(text) | Err(text)) = (said.is_err(), said);
-        ToolResult {
-            call_id: call.id,
-            text: fit_for_model(self.attempt.worker.executors.mask.text(&text)),
-            is_error,
-        }
+        let (_writing, watch) =
+            (self.begin_writing().await?, Watch::start(self.attempt, self.attempt.plan.has_files).await);
+        let (called, changed) = (self.call(request, journal.turns(), usage).await, watch.changed().await);
+        let newer = if changed.is_empty() { Vec::new() } else { journal.add_result(None, &changed).await? };
+        if newer.is_empty() { called } else { Err(ErrorCode::Execution.because(conflict(&newer))) }
     }
 }
 

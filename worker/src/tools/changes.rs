@@ -1,7 +1,7 @@
 //! In a copy of the project, the files that an agent changes go to the store, since its next turn may be on another worker.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::PathBuf,
 };
@@ -17,10 +17,10 @@ type Listing = BTreeMap<PathBuf, (u64, u64, i64, i64)>;
 /// Finds what a program has done to the files that git does not ignore.
 pub struct Watch(Option<(Confines, Listing)>);
 
-async fn list(confines: &Confines) -> Listing {
+async fn list(confines: &Confines, heeds_ignores: bool) -> Listing {
     let confines = confines.clone();
     let listing = tokio::task::spawn_blocking(move || {
-        let stamped = confines.walk(&confines.root).filter_map(|file| {
+        let stamped = confines.walk(&confines.root, heeds_ignores).filter_map(|file| {
             let about = file.metadata().ok()?;
             Some((
                 confines.relative(&file).to_owned(),
@@ -38,22 +38,31 @@ impl Watch {
             return Self(None);
         }
         let confines = Confines::of(attempt);
-        let before = list(&confines).await;
+        let before = list(&confines, true).await;
         Self(Some((confines, before)))
     }
 
     pub async fn changed(self) -> Vec<PathBuf> {
         let Some((confines, mut before)) = self.0 else { return Vec::new() };
-        let after = list(&confines).await.into_iter();
+        let after = list(&confines, true).await.into_iter();
         let mut changed: Vec<PathBuf> =
             after.filter(|(path, stamp)| before.remove(path) != Some(*stamp)).map(|(path, _)| path).collect();
-        changed.extend(before.into_keys().filter(|path| !confines.root.join(path).exists()));
+        before.retain(|path, _| !confines.root.join(path).is_file());
+        if !before.is_empty() {
+            // A file that was moved goes along, even to a name that git ignores.
+            let gone: HashSet<u64> = before.values().map(|(inode, ..)| *inode).collect();
+            let moved =
+                list(&confines, false).await.into_iter().filter(|(_, (inode, ..))| gone.contains(inode));
+            changed.extend(moved.map(|(path, _)| path).chain(before.into_keys()));
+            changed.sort();
+            changed.dedup();
+        }
         changed
     }
 }
 
 impl Attempt<'_> {
-    pub async fn pack_changed(
+    pub fn pack_changed(
         &self,
         changed: &[PathBuf],
         packer: &mut Packer,
@@ -61,7 +70,7 @@ impl Attempt<'_> {
         let mut files = Vec::new();
         for path in changed.iter().filter(|path| self.place.is_copy() && path.to_str().is_some()) {
             let (on_disk, name) = (self.place.work.join(path), path.display());
-            let about = on_disk.metadata().ok();
+            let about = on_disk.metadata().ok().filter(|about| about.is_file());
             limits::VALUE_BYTES
                 .check(about.as_ref().map_or(0, |about| about.len() as usize))
                 .map_err(|error| error.within(&name))?;
@@ -75,14 +84,14 @@ impl Attempt<'_> {
             files.push(OutputFile {
                 task: self.site.path.to_owned(),
                 path: path.clone(),
-                checksum: bytes.as_deref().map_or_else(|| Hash::from("removed"), Hash::of),
+                checksum: bytes.as_deref().map_or_else(OutputFile::removed, Hash::of),
                 chunks: packer.pack_file(bytes.as_deref().unwrap_or_default()),
                 mode: about.map_or(0, |about| about.permissions().mode() & 0o777),
-                overwrites: true,
+                // The agent has not seen a file that the snapshot leaves out.
+                overwrites: self.place.code.join(path).exists(),
                 written_at: self.worker.backend.store.now(),
-                is_removed: bytes.is_none(),
             });
         }
-        Ok(self.place.without_laid_out(files).await)
+        Ok(files)
     }
 }

@@ -63,8 +63,8 @@ impl Confines {
         real.strip_prefix(&self.root).unwrap_or(real)
     }
 
-    /// The plain files under `start` that git does not ignore, sorted. It follows no link.
-    pub fn walk(&self, start: &Path) -> impl Iterator<Item = PathBuf> + use<> {
+    /// The plain files under `start` sorted. It follows no link.
+    pub fn walk(&self, start: &Path, heeds_ignores: bool) -> impl Iterator<Item = PathBuf> + use<> {
         let (confines, mut walker) = (self.clone(), ignore::WalkBuilder::new(start));
         // A copy lies in a cache, whose surroundings say nothing about the project.
         walker
@@ -73,7 +73,12 @@ impl Confines {
             .require_git(false)
             .git_global(!self.is_copy)
             .parents(start != self.root);
-        walker.add_custom_ignore_filename(".wfignore").sort_by_file_name(Ord::cmp);
+        if heeds_ignores {
+            walker.add_custom_ignore_filename(".wfignore")
+        } else {
+            walker.standard_filters(false)
+        };
+        walker.sort_by_file_name(Ord::cmp);
         walker.filter_entry(move |entry| {
             entry.file_name() != "__pycache__" && !confines.is_protected(entry.path())
         });

@@ -114,6 +114,14 @@ impl<'a> Toolbox<'a> {
         futures_util::future::join_all(self.servers.into_iter().map(Server::close)).await;
     }
 
+    /// Whether the call changes one file at once, and can be made again on a newer version of it.
+    pub fn is_edit(&self, call: &ToolCall) -> bool {
+        matches!(
+            self.tools.get(&call.name),
+            Some((_, Target::BuiltIn(Tool::Write | Tool::Edit | Tool::WriteThoughts)))
+        )
+    }
+
     /// What the model has got wrong, it is told. The error is for what it cannot mend.
     pub async fn use_tool(&self, call: &ToolCall) -> Result<Use, TaskError> {
         let Attempt { plan, .. } = self.attempt;

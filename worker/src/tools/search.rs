@@ -31,7 +31,7 @@ fn matching(
         .build()
         .map_err(|error| error.to_string())?
         .compile_matcher();
-    let files = confines.walk(&start);
+    let files = confines.walk(&start, true);
     Ok(files.filter(move |file| {
         [&start, &confines.root]
             .iter()

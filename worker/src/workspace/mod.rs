@@ -5,10 +5,11 @@
 //! write none, so a copy that is idle and untouched goes to the next run that needs one.
 
 mod folders;
+mod shared;
 
 use std::{
-    collections::{HashMap, HashSet},
-    fs::{self, File},
+    collections::HashMap,
+    fs::File,
     io::Write,
     os::unix::fs::OpenOptionsExt,
     path::{Component, PathBuf},
@@ -22,10 +23,13 @@ use std::{
 use futures_util::{StreamExt, TryStreamExt};
 use tempfile::TempDir;
 use tokio::sync::{OnceCell, OwnedRwLockReadGuard, RwLock};
-use wf_backend::{Backend, Error, Result, files::RunFiles};
-use wf_proto::{Hash, OutputFile, Project, RunId, Snapshot};
+use wf_backend::{Backend, Error, Result};
+use wf_proto::{Hash, Project, RunId, Snapshot};
 
-use self::folders::{Copy, copy_writable, files, make_folders, make_links, move_in, set_writable};
+use self::{
+    folders::{Copy, files, make_folders, make_links, move_in, set_writable},
+    shared::SharedFiles,
+};
 
 const TIDY_EVERY: Duration = Duration::from_secs(5);
 /// Longer than Python processes stay idle, so that none outlives its modules.
@@ -64,29 +68,9 @@ impl Place {
         self.copy.is_some()
     }
 
-    /// Leaves out those that are here as another task wrote them.
-    pub async fn without_laid_out(&self, mut files: Vec<OutputFile>) -> Vec<OutputFile> {
-        if let Some(copy) = self.copy.as_ref().filter(|_| !files.is_empty()) {
-            let Declared { known, present, .. } = &*copy.files.lock().await;
-            files.retain(|file| {
-                present.get(&file.path) != Some(&file.checksum)
-                    || known
-                        .current(&file.path)
-                        .is_none_or(|laid| laid.task == file.task || laid.mode != file.mode)
-            });
-        }
-        files
-    }
-
-    /// These need not be laid out here.
-    pub async fn note_written(&self, files: &[OutputFile]) {
-        if let Some(copy) = self.copy.as_ref().filter(|_| !files.is_empty()) {
-            copy.files
-                .lock()
-                .await
-                .present
-                .extend(files.iter().map(|file| (file.path.clone(), file.checksum.clone())));
-        }
+    /// `None` if the run works in place.
+    pub async fn shared(&self) -> Option<tokio::sync::MutexGuard<'_, SharedFiles>> {
+        Some(self.copy.as_ref()?.files.lock().await)
     }
 }
 
@@ -109,16 +93,7 @@ struct WorkingCopy {
     of: Arc<Pristine>,
     folder: Arc<RwLock<OnceCell<Copy>>>,
     is_offered: AtomicBool,
-    files: tokio::sync::Mutex<Declared>,
-}
-
-#[derive(Default)]
-struct Declared {
-    known: RunFiles,
-    /// Those that have yet to be brought up to date here.
-    changed: HashSet<PathBuf>,
-    /// The version of each that is here.
-    present: HashMap<PathBuf, Hash>,
+    files: tokio::sync::Mutex<SharedFiles>,
 }
 
 #[derive(Default)]
@@ -173,28 +148,11 @@ impl Workspaces {
         let hold = copy.folder.clone().read_owned().await;
         let work =
             hold.get_or_try_init(|| Box::pin(self.find_copy(&copy.of))).await?.folder.path().to_owned();
+        let place = Place { code: code.path().to_owned(), work, copy: Some(copy.clone()), _hold: Some(hold) };
         if has_files {
-            let Declared { known, changed, present } = &mut *copy.files.lock().await;
-            known.read_on(&self.backend, run, changed).await?;
-            for path in changed.clone() {
-                match known.current(&path) {
-                    Some(file) if present.get(&path) == Some(&file.checksum) => {}
-                    Some(file) => {
-                        self.backend.lay_out(file, &work).await?;
-                        present.insert(path.clone(), file.checksum.clone());
-                    }
-                    // Back to what the snapshot has, if anything; unless a task here has just written it anew.
-                    None if present.get(&path).is_some_and(|here| known.has_had(&path, here)) => {
-                        _ = fs::remove_file(work.join(&path))
-                            .and_then(|()| copy_writable(&path, code.path(), &work));
-                        present.remove(&path);
-                    }
-                    None => {}
-                }
-                changed.remove(&path);
-            }
+            Box::pin(copy.files.lock().await.catch_up(&self.backend, run, &place)).await?;
         }
-        Ok(Place { code: code.path().to_owned(), work, copy: Some(copy.clone()), _hold: Some(hold) })
+        Ok(place)
     }
 
     async fn find_copy(&self, pristine: &Arc<Pristine>) -> Result<Copy> {

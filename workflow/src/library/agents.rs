@@ -104,6 +104,10 @@ impl AgentFile {
         };
         // A tool that is forbidden in part, as in `Bash(rm *)`, can only be taken away whole.
         for name in document.words("disallowed_tools").unwrap_or_default() {
+            withheld.extend(
+                name.contains('(')
+                    .then(|| format!("wf cannot forbid just `{name}`, so it forbids the whole tool")),
+            );
             let name = name.split('(').next().unwrap_or_default();
             rights.tools.retain(|tool| !Tool::meant_by(name).contains(tool));
             if let Some(McpGrant { server, tool }) = McpGrant::parse(name) {

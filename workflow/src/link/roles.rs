@@ -83,7 +83,10 @@ fn give_role(
     let taken = |called: &Called| refuse(&format!("is a {} already", called.role()));
     match reference.role {
         Role::SkipOn | Role::Target | Role::OnStart => return Ok(()),
-        Role::BuiltInTool => return refuse("is both a built-in tool and a task"),
+        Role::BuiltInTool => {
+            return refuse("is both a built-in tool and a task")
+                .map_err(|error| error.help("rename the task"));
+        }
         Role::Branch | Role::Fallback | Role::Tool if is_own => return refuse("is this very task"),
         Role::Branch if task.joined_by.is_some() => return refuse("is a branch already"),
         Role::Branch => task.joined_by = Some(node),

@@ -10,8 +10,8 @@ use crate::{
     diagnostic::Diagnostic,
     library::Agents,
     plan::{
-        Agency, Agent, Body, Cache, Input, McpGrant, Parser, Prompt, PromptText, SPAWN_SESSION, Source, Step,
-        Tool, ToolLevel,
+        Agency, Agent, Body, Input, McpGrant, Parser, Prompt, PromptText, SPAWN_SESSION, Source, Step, Tool,
+        ToolLevel,
     },
     tree::Tree,
 };
@@ -90,7 +90,8 @@ impl Lowering {
         let mut built_in = Vec::new();
         for tree in listed {
             let name = tree.as_str().unwrap_or_default();
-            let meant = Tool::meant_by(name);
+            let meant =
+                if self.file.tool_like_ids.iter().any(|id| id == name) { &[] } else { Tool::meant_by(name) };
             let allowed = || meant.iter().filter(|tool| ceiling.is_none_or(|level| tool.level() <= level));
             match (meant.first(), McpGrant::parse(name)) {
                 (Some(tool), _) if allowed().next().is_none() => {
@@ -148,11 +149,12 @@ impl Lowering {
         };
         let (pool, timeout) =
             (self.nodes[parent].pool.clone(), self.nodes[parent].timeout.or(self.file.timeout));
+        let cache = self.nodes[parent].cache;
         let node = &mut self.nodes[session];
         (node.id, node.label, node.pool, node.timeout) =
             (SPAWN_SESSION.into(), Some(agent.into()), pool, timeout);
         node.inputs = names.map(|name| Input::new(name.into(), Source::Argument)).into();
-        (node.body, node.cache) = (Body::Step(Step::Prompt(prompt.into())), Some(Cache::Off));
+        (node.body, node.cache) = (Body::Step(Step::Prompt(prompt.into())), cache);
         self.nodes[parent].calls.push(session);
         self.spawnable = self.agents().all.iter().map(|file| file.agent.clone()).collect();
     }

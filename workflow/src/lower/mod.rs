@@ -160,6 +160,8 @@ struct FileScope {
     /// Its folder, as this process can open it.
     folder: PathBuf,
     schemas: IndexMap<Name, Value>,
+    /// The ids of its tasks that are also other programs' names for tools, such as `search`.
+    tool_like_ids: Vec<String>,
     retry: Option<RetryPolicy>,
     timeout: Option<Duration>,
     /// Lowered for each task, as it may mention the task's own inputs.

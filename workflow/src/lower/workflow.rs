@@ -11,7 +11,7 @@ use super::{At, FileScope, Lowering, Role, Stage, fields::Fields, scalars::one_o
 use crate::{
     diagnostic::Diagnostic,
     library::templates,
-    plan::{Body, Graph},
+    plan::{Body, Graph, Tool},
     source::Span,
     tree::{Shape, Tree},
 };
@@ -225,6 +225,8 @@ impl Lowering {
             fields.abandon();
             return Vec::new();
         }
+        let ids = tasks.iter().filter_map(|task| task.get("id")?.as_str());
+        self.file.tool_like_ids = ids.filter(|id| Tool::is_foreign_name(id)).map(str::to_owned).collect();
         self.nodes.reserve(tasks.len());
         self.notes.reserve(tasks.len());
         let nodes: Vec<NodeId> = tasks.iter().filter_map(|task| self.task(task, graph, true)).collect();

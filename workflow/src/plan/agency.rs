@@ -129,6 +129,10 @@ impl Tool {
         }
     }
 
+    pub(crate) fn is_foreign_name(name: &str) -> bool {
+        Self::meant_by(name).iter().any(|tool| tool.name() != name)
+    }
+
     /// What a name in a `tools` list stands for: wf's own, or that of Claude Code or Copilot.
     pub fn meant_by(name: &str) -> &'static [Self] {
         match name.to_lowercase().replace(['_', '-'], "").as_str() {

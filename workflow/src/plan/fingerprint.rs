@@ -50,6 +50,24 @@ impl Plan {
                 digest(&self.nodes[id].outputs),
             );
         }
+        let agents = (0..self.nodes.len()).filter(|&id| !self.nodes[id].calls.is_empty());
+        let with_tools: Vec<(NodeId, u64)> = agents.map(|id| (id, self.with_tools(id))).collect();
+        with_tools.into_iter().for_each(|(id, digest)| self.nodes[id].fingerprint.0 = digest);
+    }
+
+    /// An agent's answer also rests on the tasks and agents that it may call.
+    fn with_tools(&self, agent: NodeId) -> u64 {
+        let node = &self.nodes[agent];
+        let inside = |tool: NodeId| {
+            (tool..self.nodes.len()).take_while(move |&id| self.lineage(id).any(|outer| outer == tool))
+        };
+        let tools = node
+            .calls
+            .iter()
+            .flat_map(|&tool| inside(tool))
+            .map(|id| (self.nodes[id].fingerprint, self.with_tools(id)));
+        let agents = node.prompt().filter(|prompt| prompt.is_session()).map(|_| &self.agents);
+        digest(&(node.fingerprint.0, tools.collect::<Vec<_>>(), agents))
     }
 
     fn definition_of(&self, id: NodeId) -> u64 {

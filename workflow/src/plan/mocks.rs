@@ -24,13 +24,27 @@ pub fn path_matches(pattern: &str, path: &str) -> bool {
         .is_some()
 }
 
+/// For a call of a fallback or tool, or a task inside one, the path that it would have if it ran by itself.
+fn declared_path(path: &str) -> String {
+    let mut parts: Vec<&str> = Vec::new();
+    for part in path.split('/') {
+        let called = part.rsplit_once(':').map(|(_, id)| id);
+        parts.truncate(parts.len().saturating_sub(called.is_some().into()));
+        parts.push(called.unwrap_or(part));
+    }
+    parts.join("/")
+}
+
 impl Plan {
-    /// The mock with that very path, or else the first that matches. Replies are for prompts alone.
+    /// The mock with that very path, or else the first that matches. That of a fallback or tool is for all its calls.
+    /// Replies are for prompts alone.
     pub fn mock(&self, id: NodeId, path: &str) -> Option<&Mock> {
         let is_prompt = self.nodes[id].prompt().is_some();
         let usable =
             self.mocks.as_ref()?.iter().filter(|(_, mock)| is_prompt || !matches!(mock, Mock::Replies(_)));
-        let matching = usable.filter(|(pattern, _)| path_matches(pattern, path));
+        let declared = declared_path(path);
+        let matching =
+            usable.filter(|(pattern, _)| path_matches(pattern, path) || path_matches(pattern, &declared));
         matching.min_by_key(|(pattern, _)| pattern != path).map(|(_, mock)| mock)
     }
 

@@ -138,6 +138,14 @@ impl Node {
             .or(self.machine().and_then(|machine| machine.accumulator.as_ref()))
     }
 
+    /// For a task that is called, those of each call.
+    pub fn own_needs(&self) -> &[Edge] {
+        match &self.called {
+            Some(Called::Fallback { needs, .. } | Called::Tool { needs, .. }) => needs,
+            _ => &self.needs,
+        }
+    }
+
     pub fn is_hook(&self) -> bool {
         matches!(self.called, Some(Called::Hook))
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use wf_proto::{Budget, Dollars, Model, NodeId, Provider};
 
-use super::{Plan, ROOT};
+use super::{Plan, Prompt, ROOT};
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -20,7 +20,7 @@ pub enum Cache {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Cached {
-    /// Those with no tools, which have no effect but their reply.
+    /// Model calls, but not those of an agent on a program, which may change files.
     Prompts,
     All,
 }
@@ -36,9 +36,14 @@ impl Plan {
     /// How old a result of the step may be, if it is cached.
     pub fn cache_age(&self, id: NodeId) -> Option<Duration> {
         let node = &self.nodes[id];
-        let is_flagged = self.flags.cache.is_some_and(|cached| {
-            cached == Cached::All || node.prompt().is_some_and(|prompt| prompt.agency.is_none())
-        });
+        let only_answers = |prompt: &Prompt| {
+            let model = || self.fixed_model(prompt)?.ok().filter(|model| model.provider != Provider::Command);
+            prompt.agency.is_none() || !self.models.has_commands() || model().is_some()
+        };
+        let is_flagged = self
+            .flags
+            .cache
+            .is_some_and(|cached| cached == Cached::All || node.prompt().is_some_and(only_answers));
         match node.cache {
             _ if self.mocks.is_some() || node.kind() == "inputs" => None,
             Some(Cache::For(age)) => Some(age),

@@ -20,9 +20,10 @@ tasks:
   - id: review
     inputs: {plan: {file: "{{ parameters.plan }}"}}
     prompt:
-      agent: researcher
+      tool_level: minimal
       template: |
-        An agent has worked on this plan. For each phase, say from the files whether it is done, and what is missing.
+        An agent has worked on this plan. For each phase, read the files and run its check. Say whether it is done, and what is missing.
+        Change nothing.
 
         <plan>
         {{ plan }}
