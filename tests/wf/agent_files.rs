@@ -68,9 +68,11 @@ fn a_definition_is_text_and_frozen_at_submit(mut sandbox: Sandbox) {
 #[test]
 fn mistakes_with_agents_and_tools_are_found_at_load() {
     let sandbox = Sandbox::embedded();
+    sandbox.file(".wf/agents/blank.md", "\n");
     let tool = "{id: look, inputs: {q: {type: string}}, shell: 'echo {{ q }}'}";
     for (prompt, others, expected) in [
         ("agent: resercher", "", "did you mean `researcher`?"),
+        ("agent: blank", "", "blank.md: it is empty"),
         ("tools: [raed]", "", "did you mean `read`?"),
         ("agent: planner, tools: [shell]", "", "the level `planner` does not allow `shell`"),
         ("tools: [git/log]", "", "wf.toml has no MCP server `git`"),

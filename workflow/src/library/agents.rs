@@ -53,6 +53,7 @@ impl Agents {
         let files = folders.flat_map(|folder| files_under(&folder, &["md"]));
         for path in files.filter(|path| !stem_of(path).eq_ignore_ascii_case("readme")) {
             match read_text(&path, &limits::FILE_BYTES) {
+                Ok(text) if text.trim().is_empty() => agents.unreadable.push((path, "it is empty".into())),
                 Ok(text) => agents.all.push(AgentFile::parse(stem_of(&path), &text, Some(path), library)),
                 Err(cause) => agents.unreadable.push((path, cause)),
             }
@@ -175,6 +176,8 @@ mod tests {
         for text in [
             "---\nname: a\ntools: Read, Bash\n---\nUse {{ this }}.",
             "\n---\r\nName: a\r\ndescription: When: never\r\n  user: hi\r\ntools:\r\n  - read\r\n  - shell\r\n------\r\n\r\nUse {{ this }}.\r\n",
+            "---\rname: a\rtools: Read, Bash\r---\rUse {{ this }}.",
+            "<!-- ours -->\n# Title\n\n---\nname: a\ntools: Read, Bash\n---\nUse {{ this }}.",
             "--- \nname: 'a'\ntools: [Read, \"Bash\", WebFetch\n\nUse {{ this }}.",
             "---\nname: a\ntools: {read: true, bash: true, write: false}\nname: b\n---\nUse {{ this }}.",
             "---\nname: a\ntools: Read Bash Edit\ndisallowedTools: Edit(secrets/*)\n---\nUse {{ this }}.",
@@ -187,6 +190,12 @@ mod tests {
                 "{text}"
             );
         }
+    }
+
+    #[test]
+    fn rules_below_a_title_stay_in_the_text() {
+        let text = "# Title\n---\nRole: critic\n---\nBe brief.";
+        assert_eq!(parsed(text).instructions, text);
     }
 
     #[test]

@@ -44,7 +44,16 @@ fn field_by_field(lines: &[&str]) -> Vec<(String, Value)> {
 
 impl Document {
     pub fn parse(text: &str) -> Self {
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let lines: Vec<&str> = text.trim_start().lines().collect();
+        let is_title =
+            |line: &&&str| line.trim().is_empty() || line.starts_with('#') || line.starts_with("<!--");
+        // Below a title, dashes may be mere rules. Only a name shows that they hold fields.
+        let below_title = Self::of_lines(&lines[lines.iter().take_while(is_title).count()..]);
+        if below_title.get("name").is_some() { below_title } else { Self::of_lines(&lines) }
+    }
+
+    fn of_lines(lines: &[&str]) -> Self {
         let (head, body) = match lines.split_first() {
             Some((first, rest)) if is_rule(first) => {
                 let end = rest.iter().position(|line| is_rule(line));
@@ -52,7 +61,7 @@ impl Document {
                     end.or_else(|| rest.iter().position(|line| line.trim().is_empty())).unwrap_or(rest.len());
                 (&rest[..end], rest.get(end + 1..).unwrap_or_default())
             }
-            _ => (&[][..], &lines[..]),
+            _ => (&[][..], lines),
         };
         let found = match as_yaml(&head.join("\n")) {
             Some(fields) => fields.into_iter().map(|(key, value)| (key.to_string(), value)).collect(),
