@@ -114,6 +114,11 @@ pub fn cost(usage: Usage) -> Option<String> {
     (usage.priced_calls > 0).then(|| format!("{}{unpriced}", usage.cost))
 }
 
+pub fn headed_table(header: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+    let header = header.iter().copied().map(str::to_owned).collect();
+    table(&std::iter::once(header).chain(rows).collect::<Vec<_>>())
+}
+
 /// As one word of a shell command.
 pub fn quote(word: &str) -> String {
     match word.chars().all(|c| c.is_alphanumeric() || "/._-:+@=".contains(c)) {

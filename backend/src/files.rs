@@ -13,12 +13,11 @@ use wf_proto::{FileEvent, Hash, OutputFile, RunId, codec};
 
 use crate::{Backend, Cursor, Error, Result, layout, persist};
 
-/// Nobody sees the file half written.
+/// Makes its folders too. Nobody sees the file half written.
 pub fn write_whole(target: &Path, bytes: &[u8], mode: Option<u32>) -> std::io::Result<()> {
-    let mut builder = tempfile::Builder::new();
-    let mut file = builder
-        .permissions(PermissionsExt::from_mode(0o666))
-        .tempfile_in(target.parent().unwrap_or(target))?;
+    let (folder, mut builder) = (target.parent().unwrap_or(target), tempfile::Builder::new());
+    std::fs::create_dir_all(folder)?;
+    let mut file = builder.permissions(PermissionsExt::from_mode(0o666)).tempfile_in(folder)?;
     mode.map_or(Ok(()), |mode| file.as_file().set_permissions(PermissionsExt::from_mode(mode)))?;
     file.write_all(bytes)?;
     file.as_file().sync_data()?;
@@ -142,7 +141,6 @@ impl Backend {
             if is_removed {
                 return remove_with_folders(&target, &top);
             }
-            std::fs::create_dir_all(target.parent().unwrap_or(&target))?;
             write_whole(&target, &bytes, Some(mode))
         });
         writing.await.unwrap_or_else(|error| Err(error.into())).map_err(|error| refuse(error.to_string()))

@@ -37,7 +37,7 @@ pub fn agents(invocation: &Invocation, action: Option<Browse>, format: Format) -
     let mut agents = Agents::load(&root, &library);
     if let Some(Browse::Show { name }) = action {
         let file = agents.find(&name).map_err(|(cause, help)| Error::Usage(format!("{cause}; {help}")))?;
-        let model = file.agent.model.as_ref().and_then(|model| library.models.name_for_agent(model));
+        let model = library.models.name_for(&file.agent);
         return show(file, model, format).map(|()| Exit::Done);
     }
     agents
@@ -57,10 +57,8 @@ pub fn agents(invocation: &Invocation, action: Option<Browse>, format: Format) -
                 one_line(&agent.description, 70),
             ]
         };
-        let header = ["NAME", "LEVEL", "FROM", "DESCRIPTION"].map(str::to_owned).into();
-        terminal::print(terminal::table(
-            &[header].into_iter().chain(agents.all.iter().map(row)).collect::<Vec<_>>(),
-        ))?;
+        let header = ["NAME", "LEVEL", "FROM", "DESCRIPTION"];
+        terminal::print(terminal::headed_table(&header, agents.all.iter().map(row)))?;
     }
     Ok(Exit::Done)
 }

@@ -56,8 +56,7 @@ fn row(forecast: &Forecast) -> Vec<String> {
 }
 
 pub fn describe(plan: &Plan, all: &[Forecast]) -> String {
-    let header = ["PROMPT", "MODEL", "CALLS", "TOKENS", "COST"].map(str::to_owned).into();
-    let rows: Vec<Vec<String>> = [header].into_iter().chain(all.iter().map(row)).collect();
+    let table = terminal::headed_table(&["PROMPT", "MODEL", "CALLS", "TOKENS", "COST"], all.iter().map(row));
     let total = match largest_cost(all) {
         Some(cost) => format!("At most {cost} in all"),
         None => {
@@ -72,5 +71,5 @@ pub fn describe(plan: &Plan, all: &[Forecast]) -> String {
             .chain(budget.tokens.map(|tokens| terminal::count(tokens, "token")));
         format!(" The budget is {}.", bounds.collect::<Vec<_>>().join(" and "))
     });
-    format!("{}\n\n{total}. A retry is another call.{}", terminal::table(&rows), budget.unwrap_or_default())
+    format!("{table}\n\n{total}. A retry is another call.{}", budget.unwrap_or_default())
 }

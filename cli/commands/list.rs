@@ -20,7 +20,7 @@ pub async fn list(invocation: &Invocation, limit: usize, format: Format) -> Resu
     } else if runs.is_empty() {
         terminal::say("There are no runs yet; `wf run FILE` starts one.");
     } else {
-        let header = ["RUN", "WORKFLOW", "STATUS", "TASKS DONE", "STARTED", "TOOK"].map(str::to_owned).into();
+        let header = ["RUN", "WORKFLOW", "STATUS", "TASKS DONE", "STARTED", "TOOK"];
         let rows = runs.iter().map(|run| {
             let (progress, started) = (&run.state.progress, run.spec.created_at);
             vec![
@@ -36,7 +36,7 @@ pub async fn list(invocation: &Invocation, limit: usize, format: Format) -> Resu
                 run.state.ended_at.map(|end| format_duration(end.since(started))).unwrap_or_default(),
             ]
         });
-        terminal::print(terminal::table(&std::iter::once(header).chain(rows).collect::<Vec<_>>()))?;
+        terminal::print(terminal::headed_table(&header, rows))?;
         if runs.len() == limit {
             terminal::say(format_args!("These are the newest {limit}; --limit shows more."));
         }

@@ -79,8 +79,8 @@ pub fn templates(invocation: &Invocation, action: Option<TemplateAction>, format
                 );
                 vec![name.clone(), source(file), one_line(&about, 110)]
             });
-            let header = ["NAME", "FROM", "DESCRIPTION"].map(str::to_owned).into();
-            terminal::print(terminal::table(&[header].into_iter().chain(rows).collect::<Vec<_>>()))?
+            let header = ["NAME", "FROM", "DESCRIPTION"];
+            terminal::print(terminal::headed_table(&header, rows))?
         }
     }
     Ok(Exit::Done)

@@ -38,8 +38,8 @@ pub fn thoughts(action: Option<Browse>, format: Format) -> Result<Exit> {
             one_line(about.get(key).and_then(Value::as_str).unwrap_or_default(), 120)
         };
         let rows = all.iter().map(|about| ["name", "agent", "title"].map(|key| cell(about, key)).into());
-        let header = ["NAME", "AGENT", "TITLE"].map(str::to_owned).into();
-        terminal::print(terminal::table(&[header].into_iter().chain(rows).collect::<Vec<_>>()))?;
+        let header = ["NAME", "AGENT", "TITLE"];
+        terminal::print(terminal::headed_table(&header, rows))?;
     }
     Ok(Exit::Done)
 }

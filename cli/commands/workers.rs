@@ -46,9 +46,8 @@ pub async fn workers(invocation: &Invocation, format: Format) -> Result<Exit> {
             load,
         ]
     });
-    let header =
-        ["ID", "ROLE", "PROCESS", "VERSION", "UP", "POOLS", "SLOTS", "HOLDS"].map(str::to_owned).into();
-    terminal::print(terminal::table(&std::iter::once(header).chain(rows).collect::<Vec<_>>()))?;
+    let header = ["ID", "ROLE", "PROCESS", "VERSION", "UP", "POOLS", "SLOTS", "HOLDS"];
+    terminal::print(terminal::headed_table(&header, rows))?;
     client
         .hindrance(&Vec::from_iter(client.wanted_pools().await?))
         .await?

@@ -18,9 +18,7 @@ pub fn project_root(folder: &Path) -> PathBuf {
 
 /// The root of the project that the workflow `file` is in.
 pub fn project_of(file: &Path) -> PathBuf {
-    let folder = Path::new(".").join(templates::working_folder(file));
-    // If the folder is missing, loading the file says so.
-    project_root(&folder.canonicalize().unwrap_or(folder))
+    project_root(&templates::real_working_folder(file))
 }
 
 /// `typed` itself, unless that is no file and the name of a template.

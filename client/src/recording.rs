@@ -1,7 +1,7 @@
 //! From a run that has ended to a test of its workflow.
 
 use wf_proto::{Object, TaskStatus, Value};
-use wf_workflow::plan::{Node, Parser, parent_path};
+use wf_workflow::plan::{CALL, Node, Parser, parent_path};
 
 use crate::{Client, Error, Result, Run, TaskView};
 
@@ -29,8 +29,7 @@ impl Client {
         let view = self.view(run).await?;
         let (mut mocks, mut statuses) = (Object::new(), Object::new());
         // An agent's mock is its last reply, so it calls nothing.
-        for TaskView { path, node, record } in view.tasks.iter().filter(|task| !task.path.contains("/call:"))
-        {
+        for TaskView { path, node, record } in view.tasks.iter().filter(|task| !task.path.contains(CALL)) {
             let node = &view.plan.nodes[*node];
             if parent_path(path) == Some("")
                 && matches!(record.status, TaskStatus::Completed | TaskStatus::Failed | TaskStatus::Skipped)

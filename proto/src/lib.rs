@@ -22,7 +22,7 @@ mod value;
 pub use error::{ErrorCode, TaskError};
 pub use ids::{Hash, NodeId, RunId, Token};
 pub use lane::{Lane, Pool, SlotKind, Slots, check_name};
-pub use mask::{Mask, shorten};
+pub use mask::{Mask, first_line, shorten};
 pub use message::{
     Call, Calls, Command, Delivery, FileEvent, Inbound, LogChunk, Member, Outcome, OutputFile, Phase, Report,
     Resume, Role,

@@ -17,6 +17,11 @@ pub fn shorten(text: &str, most_bytes: usize) -> String {
     if kept.len() < text.len() { format!("{kept}{CUT}") } else { text.to_owned() }
 }
 
+/// For quoting one message in another.
+pub fn first_line(text: &str) -> String {
+    shorten(text.lines().next().unwrap_or_default(), 200)
+}
+
 #[derive(Debug, Default)]
 pub struct Mask {
     secrets: std::collections::BTreeSet<String>,

@@ -18,6 +18,7 @@ in_both_modes!(
     calls_are_priced_for_each_task_and_the_run,
     a_server_of_its_own_gets_only_its_own_key,
     a_program_is_a_model,
+    a_long_system_prompt_that_repeats_is_marked_for_the_cache,
 );
 
 fn a_reply_shows_in_the_log_while_it_is_written(mut sandbox: Sandbox) {
@@ -204,9 +205,7 @@ fn a_program_with_tools_of_its_own_is_no_readonly_agent() {
         .says("cannot be given others");
 }
 
-#[test]
-fn a_long_system_prompt_that_repeats_is_marked_for_the_cache() {
-    let mut sandbox = Sandbox::embedded();
+fn a_long_system_prompt_that_repeats_is_marked_for_the_cache(mut sandbox: Sandbox) {
     let model = model::serve(&mut sandbox, |_, _| text("ok"));
     let prompt = format!("{{model: anthropic/x, system_prompt: {}, template: Hi}}", "rule ".repeat(1000));
     sandbox.flow(&format!("tasks: [{{id: once, prompt: {prompt}}}, {{id: often, depends_on: once, max_iterations: 1, task: {{prompt: {prompt}}}}}]")).run().exits(0);

@@ -16,7 +16,10 @@ use crate::support::{
     wait_until,
 };
 
-in_both_modes!(a_run_is_one_tree_of_spans_across_processes_and_resumes);
+in_both_modes!(
+    a_run_is_one_tree_of_spans_across_processes_and_resumes,
+    each_turn_and_tool_call_of_an_agent_is_a_span_with_its_cost
+);
 
 fn attributes(pairs: &[KeyValue]) -> BTreeMap<&str, String> {
     let text = |pair: &KeyValue| match pair.value.clone().and_then(|value| value.value) {
@@ -119,14 +122,16 @@ fn a_run_is_one_tree_of_spans_across_processes_and_resumes(mut sandbox: Sandbox)
     assert!(!format!("{spans:?}").contains("confidential"));
 }
 
-#[test]
-fn each_turn_and_tool_call_of_an_agent_is_a_span_with_its_cost() {
+fn each_turn_and_tool_call_of_an_agent_is_a_span_with_its_cost(mut sandbox: Sandbox) {
     let receiver = Server::start(|_, _| Response { status: 200, headers: vec![], body: String::new() });
-    let mut sandbox = Sandbox::embedded();
     let _model = model::in_turns(&mut sandbox, vec![("read", serde_json::json!({"path": "confidential"}))]);
     sandbox.env("OTEL_EXPORTER_OTLP_ENDPOINT", &receiver.url).env("OTEL_EXPORTER_OTLP_TIMEOUT", "60000");
     sandbox.file("wf.toml", "[models.'openai/stand-in']\nprice = {call = 0.25}");
     sandbox.flow("tasks: [{id: ask, prompt: {agent: researcher, template: Go}}]").run().exits(0);
+    wait_until("every process has sent its spans", || {
+        let count = |name: &str| spans(&receiver).iter().filter(|(_, span)| span.name == name).count();
+        ["chat stand-in", "execute_tool read", "task ask", "run flow"].map(count) == [2, 1, 1, 1]
+    });
     let spans = spans(&receiver);
     let of = |name: &str, key: &str| {
         let named = spans.iter().filter(|(_, span)| span.name == name);

@@ -323,7 +323,7 @@ fn runs_code(node: &Node) -> bool {
 fn needs_files(plan: &Plan, node: &Node, phase: &Phase) -> bool {
     matches!(phase, Phase::Check { .. })
         || node.prompt().is_some_and(|prompt| prompt.agency.is_some() || plan.models.has_commands())
-        || matches!(node.step(), Some(Step::Shell(_) | Step::Function(_)))
+        || runs_code(node)
         || node.inputs.iter().any(|input| matches!(input.source, Source::File(_)))
         || node.outputs.iter().any(|output| output.file.is_some())
 }

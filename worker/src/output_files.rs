@@ -117,9 +117,7 @@ impl OutputFiles {
             Some(content) => {
                 let bytes = data::to_file(content, on_disk, file.encoding)
                     .map_err(|cause| ErrorCode::Validation.because(cause))?;
-                std::fs::create_dir_all(on_disk.parent().unwrap_or(on_disk))
-                    .and_then(|()| files::write_whole(on_disk, &bytes, file.mode))
-                    .map_err(failed)?;
+                files::write_whole(on_disk, &bytes, file.mode).map_err(failed)?;
                 bytes
             }
             None if output.optional && !on_disk.exists() => return Ok(None),
@@ -174,7 +172,6 @@ impl OutputFiles {
         for (Target { on_disk, .. }, (bytes, mode)) in
             self.collected().zip(found).filter_map(|(target, found)| Some((target, found.as_ref()?)))
         {
-            std::fs::create_dir_all(on_disk.parent().unwrap_or(on_disk))?;
             files::write_whole(on_disk, bytes, Some(*mode))?;
         }
         Ok(())

@@ -8,7 +8,7 @@ use wf_proto::{Model, NodeId, Object, Phase, Usage, Value, environment, limits};
 use crate::{
     Context, Plan, Site,
     phases::list_of,
-    plan::{Body, Local, Node, Prompt, ROOT, SPAWN_SESSION, Step, child_path},
+    plan::{Body, CALL, Local, Node, Prompt, ROOT, SPAWN_SESSION, Step, child_path},
 };
 
 /// The most that one prompt can use, retries aside.
@@ -107,7 +107,7 @@ impl Walk<'_> {
                 if let Some(session) = self.plan.callee(id, SPAWN_SESSION) {
                     self.visit(
                         session,
-                        &format!("{path}/call:*:{SPAWN_SESSION}"),
+                        &format!("{path}{CALL}*:{SPAWN_SESSION}"),
                         &Known { times: None, ..known.clone() },
                     );
                 }

@@ -88,7 +88,7 @@ impl Plan {
         let named =
             modification.and_then(|modification| modification.model.as_ref()).or(prompt.model.as_ref());
         let named = context.field(named, "model")?.map(|name| name.to_string());
-        let of_agent = agent.and_then(|agent| self.models.name_for_agent(agent.model.as_ref()?));
+        let of_agent = agent.and_then(|agent| self.models.name_for(agent));
         // For a session, `model` is that of its parent.
         let model_name = if prompt.is_session() { of_agent.or(named) } else { named.or(of_agent) };
         let model = self.models.resolve(model_name.as_deref())?;
@@ -170,7 +170,7 @@ impl Plan {
     pub(crate) fn fixed_model_name(&self, prompt: &Prompt) -> Option<Option<String>> {
         match &prompt.model {
             Some(model) => model.fixed().map(|name| Some(name.to_string())),
-            None => Some(prompt.agent().and_then(|agent| self.models.name_for_agent(agent.model.as_ref()?))),
+            None => Some(prompt.agent().and_then(|agent| self.models.name_for(agent))),
         }
     }
 

@@ -4,13 +4,12 @@ use std::{sync::LazyLock, time::Duration};
 
 use wf_proto::{
     Delivery, ErrorCode, Lane, Outcome, Phase, Report, TaskError, TaskStatus, Timestamp, Token, Usage,
-    format_duration, measure::Measure,
+    first_line, format_duration, measure::Measure,
 };
 use wf_workflow::plan::{ErrorMatch, OnError, RetryPolicy, Step};
 
 use super::{
     Dispatch, Effect, Run,
-    failures::first_line,
     task::{Idle, TaskKey},
 };
 

@@ -1,11 +1,10 @@
 //! How a task ends, and how its parent hears of it.
 
-use wf_proto::{Packed, RunStatus, TaskError, TaskStatus, measure::Measure};
+use wf_proto::{Packed, RunStatus, TaskError, TaskStatus, first_line, measure::Measure};
 use wf_workflow::plan::paths_inside;
 
 use super::{
     Effect, Move, Run,
-    failures::first_line,
     task::{Inner, Task, TaskKey},
 };
 

@@ -46,7 +46,3 @@ impl Failures {
             .with(TaskError::CAUSE, self.cause.clone())
     }
 }
-
-pub fn first_line(text: &str) -> String {
-    wf_proto::shorten(text.lines().next().unwrap_or_default(), 200)
-}

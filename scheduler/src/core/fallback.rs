@@ -1,11 +1,10 @@
 //! A fallback runs inside the task that it stands in for. Its own entry in the workflow mirrors its latest call.
 
-use wf_proto::{Phase, TaskError, TaskStatus};
+use wf_proto::{Phase, TaskError, TaskStatus, first_line};
 use wf_workflow::plan::{Called, fallback_path};
 
 use super::{
     Run,
-    failures::first_line,
     task::{Inner, Task, TaskKey},
 };
 

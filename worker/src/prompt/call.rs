@@ -78,10 +78,7 @@ impl Conversation<'_> {
                 Ok(()) => return Ok(Ok(self.masked(reply))),
                 Err(Failure { error, .. }) if error.code == ErrorCode::RateLimit => {
                     self.attempt.log.note(&error.message);
-                    refused = format!(
-                        " ({})",
-                        wf_proto::shorten(error.message.lines().next().unwrap_or_default(), 200)
-                    );
+                    refused = format!(" ({})", wf_proto::first_line(&error.message));
                 }
                 Err(failure) => return Err(failure.error),
             }

@@ -46,9 +46,7 @@ pub fn save(confines: &Confines, typed: &str, text: &str, changed: &mut Vec<Path
         return Err(format!("`{typed}` is no file"));
     }
     let mode = real.metadata().ok().map(|about| about.permissions().mode() & 0o777);
-    std::fs::create_dir_all(real.parent().unwrap_or(&real))
-        .and_then(|()| write_whole(&real, text.as_bytes(), mode))
-        .map_err(|error| format!("cannot write `{typed}`: {error}"))?;
+    write_whole(&real, text.as_bytes(), mode).map_err(|error| format!("cannot write `{typed}`: {error}"))?;
     changed.push(confines.relative(&real).to_owned());
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! How tools are described to a model.
 
 use serde_json::json;
-use wf_proto::{Object, Value, model::ToolSpec};
+use wf_proto::{Object, Value, first_line, model::ToolSpec};
 use wf_workflow::{
     Plan,
     library::thoughts::KINDS,
@@ -64,7 +64,6 @@ pub fn of_built_in(tool: Tool, plan: &Plan) -> ToolSpec {
         ),
         Tool::SpawnSession => {
             let names: Vec<&str> = plan.agents.iter().map(|agent| agent.name.as_str()).collect();
-            let first_line = |text: &str| wf_proto::shorten(text.lines().next().unwrap_or_default(), 200);
             let listed: String = plan.agents.iter().map(|agent| format!("\n- {}: {}", agent.name, first_line(&agent.description))).collect();
             (
                 format!("Give a task to another agent, and get its answer. Several calls in one turn run side by side. The agents:{listed}"),

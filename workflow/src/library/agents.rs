@@ -117,14 +117,10 @@ impl AgentFile {
                 });
             }
         }
-        let model = document.text("model").filter(|model| !model.eq_ignore_ascii_case("inherit"));
-        if let Some(unknown) = model.as_ref().filter(|model| library.models.name_for_agent(model).is_none()) {
-            withheld.push(format!("`{unknown}` is no model or alias, so it uses the run's"));
-        }
         let agent = Agent {
             name: document.text("name").unwrap_or_else(|| stem.clone()),
             description: document.text("description").unwrap_or_default(),
-            model,
+            model: document.text("model").filter(|model| !model.eq_ignore_ascii_case("inherit")),
             level: ceiling.unwrap_or(rights.level()),
             rights,
             max_turns: document
@@ -133,6 +129,9 @@ impl AgentFile {
                 .filter(|turns| *turns > 0),
             instructions: document.body.clone(),
         };
+        if let Some(unknown) = agent.model.as_ref().filter(|_| library.models.name_for(&agent).is_none()) {
+            withheld.push(format!("`{unknown}` is no model or alias, so it uses the run's"));
+        }
         Self { agent: agent.into(), path, stem, tags: document.words("tags").unwrap_or_default(), withheld }
     }
 }

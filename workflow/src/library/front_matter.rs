@@ -49,8 +49,9 @@ impl Document {
         let is_title =
             |line: &&&str| line.trim().is_empty() || line.starts_with('#') || line.starts_with("<!--");
         // Below a title, dashes may be mere rules. Only a name shows that they hold fields.
-        let below_title = Self::of_lines(&lines[lines.iter().take_while(is_title).count()..]);
-        if below_title.get("name").is_some() { below_title } else { Self::of_lines(&lines) }
+        let title_end = lines.iter().take_while(is_title).count();
+        let document = Self::of_lines(&lines[title_end..]);
+        if title_end == 0 || document.get("name").is_some() { document } else { Self::of_lines(&lines) }
     }
 
     fn of_lines(lines: &[&str]) -> Self {

@@ -29,7 +29,7 @@ pub fn all(root: &Path) -> BTreeMap<String, PathBuf> {
         .collect()
 }
 
-pub fn built_in(name: &str) -> Option<&'static str> {
+fn built_in(name: &str) -> Option<&'static str> {
     BUILT_IN.into_iter().find(|(known, _)| *known == name).map(|(_, text)| text)
 }
 
@@ -43,4 +43,10 @@ pub fn in_place_of(file: &Path) -> Option<&'static str> {
 pub fn working_folder(file: &Path) -> &Path {
     let folder = file.parent().unwrap_or(Path::new(""));
     folder.ancestors().nth(2).filter(|_| folder.ends_with(FOLDER)).unwrap_or(folder)
+}
+
+/// The same with links resolved. If the folder is missing, loading the file says so.
+pub fn real_working_folder(file: &Path) -> PathBuf {
+    let folder = Path::new(".").join(working_folder(file));
+    folder.canonicalize().unwrap_or(folder)
 }

@@ -53,8 +53,7 @@ impl Lowering {
 
     /// The way from the project's root to the folder of `file`, which may lead out of the project.
     pub(super) fn folder_from_root(&self, file: &Path) -> PathBuf {
-        let folder = Path::new(".").join(templates::working_folder(file));
-        let folder = folder.canonicalize().unwrap_or(folder);
+        let folder = templates::real_working_folder(file);
         folder.strip_prefix(&self.root).map_or_else(|_| folder.clone(), Path::to_owned)
     }
 }

@@ -198,10 +198,6 @@ impl McpGrant {
 }
 
 impl Rights {
-    pub fn is_empty(&self) -> bool {
-        self.tools.is_empty() && self.mcp.is_empty()
-    }
-
     /// The lowest that allows them.
     pub fn level(&self) -> ToolLevel {
         self.tools.iter().map(|tool| tool.level()).max().unwrap_or_default()

@@ -30,8 +30,8 @@ pub use self::{
     models::{ModelEntry, Models},
     node::{Body, Called, Node},
     paths::{
-        call_numbers, call_path, child_path, fallback_path, is_within, item_indexes, item_path, parent_path,
-        paths_inside,
+        CALL, call_numbers, call_path, child_path, fallback_path, is_within, item_indexes, item_path,
+        parent_path, paths_inside,
     },
     policy::{Edge, EdgeKind, ErrorMatch, Modification, OnError, Pattern, RetryPolicy},
     reads::{Local, PhaseReads, Reads, TaskRead},

@@ -8,7 +8,7 @@ use wf_proto::{
     model::{Price, RateLimits},
 };
 
-use super::ToolLevel;
+use super::{Agent, ToolLevel};
 
 const FORMS: &str = "`anthropic/ID`, `openai/ID` (for any compatible server) or an alias from wf.toml";
 const FAMILIES: [&str; 3] = ["opus", "sonnet", "haiku"];
@@ -118,7 +118,8 @@ impl Models {
     }
 
     /// Agent files are written for other programs too, and name models as those do.
-    pub fn name_for_agent(&self, written: &str) -> Option<String> {
+    pub fn name_for(&self, agent: &Agent) -> Option<String> {
+        let written = agent.model.as_deref()?;
         let lower = written.to_lowercase();
         let is_id = |start: &str| lower.starts_with(start) && !lower.contains(' ');
         if self.resolve(Some(written)).is_ok() {

@@ -7,7 +7,7 @@ use wf_proto::{NodeId, TaskRecord};
 use super::{Body, Plan, ROOT};
 
 const FALLBACK: &str = "/fallback:";
-const CALL: &str = "/call:";
+pub const CALL: &str = "/call:";
 
 /// The path of the task `id` in the workflow at `graph_path`.
 pub fn child_path(graph_path: &str, id: &str) -> String {

@@ -1,7 +1,7 @@
 //! What a resume makes of one task.
 
 use wf_proto::{Fingerprint, NodeId, TaskRecord, TaskStatus};
-use wf_workflow::plan::{Body, Node, call_path, fallback_path, item_indexes, item_path};
+use wf_workflow::plan::{Body, CALL, Node, call_path, fallback_path, item_indexes, item_path};
 
 use super::{Retries, Touch, Walk};
 use crate::core::map::GAVE_UP;
@@ -57,7 +57,7 @@ impl Walk<'_> {
                 .from_task
                 .as_ref()
                 .and_then(|target| target.strip_prefix(path))
-                .is_some_and(|rest| rest.starts_with("/call:"))
+                .is_some_and(|rest| rest.starts_with(CALL))
         };
         if upstream == Touch::Wipe || self.is_target(path) || is_call_redone() {
             return self.wipe(path);
