@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use wf_proto::{Dollars, Pool, RunId, SlotKind};
+use wf_proto::{Dollars, Pool, RunId, SlotKind, Value};
 
 const EXIT_CODES: &str = "\
 Exit codes: 0 done; 1 the run failed or was cancelled; 2 a bad file, parameter or usage, and nothing ran;
-4 a service cannot be reached; 130 interrupted, and resumable.
+3 it waits for a person, with no terminal to ask on; 4 a service cannot be reached; 130 interrupted, and resumable.
 
 With WF_AMQP_URL and WF_REDIS_URL set, runs go to a cluster. Without them, they run here.
 
@@ -133,6 +133,47 @@ pub enum Command {
     /// Run what a failed, cancelled or interrupted run has not finished
     #[command(after_help = "Example:\n  wf resume last --from-task summarize\n  wf resume last --changed")]
     Resume(ResumeArgs),
+    /// Let a task that waits for an approval go on
+    #[command(after_help = "Example:\n  wf approve last deploy --comment 'checked on staging'")]
+    Approve(DecisionArgs),
+    /// Refuse an approval, which skips the task that waits for it
+    #[command(after_help = "Example:\n  wf reject last deploy --comment 'not on a Friday'")]
+    Reject(DecisionArgs),
+    /// Answer a task that asks for text, a choice or files
+    #[command(after_help = "Example:\n  wf answer last pick-region eu-west")]
+    Answer {
+        /// A run's id, the start of one, or `last`
+        run: String,
+        task: String,
+        /// The text, the choices, or the files' paths
+        #[arg(required = true, allow_negative_numbers = true, value_name = "VALUE")]
+        values: Vec<String>,
+        #[command(flatten)]
+        person: Person,
+    },
+    /// Give a run's `webhook` inputs their event
+    #[command(after_help = "Example:\n  wf signal last payment.received '{\"amount\": 12}'")]
+    Signal {
+        /// A run's id, the start of one, or `last`
+        run: String,
+        /// The `event_type`
+        name: String,
+        /// JSON, or `@FILE`
+        #[arg(value_name = "JSON", value_parser = payload, default_value = "{}", allow_negative_numbers = true)]
+        payload: Value,
+    },
+    /// List the audit trail: records of workflows, answers of people, written rows and personal data read
+    #[command(after_help = "Example:\n  wf audit last --json")]
+    Audit(TrailArgs),
+    /// List the newest events that workflows have emitted
+    #[command(after_help = "Example:\n  wf events --limit 5")]
+    Events(TrailArgs),
+    /// Remove what workflows remember across runs
+    #[command(after_help = "Example:\n  wf forget cache --tag rates")]
+    Forget {
+        #[command(subcommand)]
+        memory: Remembered,
+    },
     /// Decide what runs next, for a cluster
     #[command(
         after_help = "Example:\n  WF_AMQP_URL=amqp://localhost WF_REDIS_URL=redis://localhost wf scheduler"
@@ -185,6 +226,9 @@ pub struct RunArgs {
     /// One run for each row of a JSONL or CSV file, whose fields are parameters; prints JSONL in row order
     #[arg(long, value_name = "ROWS", conflicts_with = "detach")]
     pub each: Option<PathBuf>,
+    /// Start with the event for a `webhook` input; `NAME=@FILE` reads its JSON from a file
+    #[arg(long = "signal", value_name = "NAME=JSON", value_parser = signal, conflicts_with = "each")]
+    pub signals: Vec<(String, Value)>,
     /// Check everything and show the tasks in waves, and the model calls with their largest cost; run nothing
     #[arg(long, conflicts_with = "detach")]
     pub dry_run: bool,
@@ -234,6 +278,57 @@ pub struct TestArgs {
     pub mock_all: bool,
     #[command(flatten)]
     pub format: Format,
+}
+
+#[derive(Args)]
+pub struct DecisionArgs {
+    /// A run's id, the start of one, or `last`
+    pub run: String,
+    /// It may be left out if only one task asks
+    pub task: Option<String>,
+    /// Why, for the record
+    #[arg(short = 'm', long, value_name = "TEXT")]
+    pub comment: Option<String>,
+    #[command(flatten)]
+    pub person: Person,
+}
+
+#[derive(Args)]
+pub struct Person {
+    /// Who answers, for the record [default: WF_USER, or your login]
+    #[arg(long = "as", value_name = "NAME")]
+    pub name: Option<String>,
+}
+
+#[derive(Args)]
+pub struct TrailArgs {
+    /// Only those of this run: its id, the start of one, or `last`
+    pub run: Option<String>,
+    /// Only the newest so many
+    #[arg(long, value_name = "N")]
+    pub limit: Option<usize>,
+    #[command(flatten)]
+    pub format: Format,
+}
+
+#[derive(Subcommand)]
+pub enum Remembered {
+    /// The values of `cache_entry` outputs, of `cache` inputs and of cached calls
+    #[command(group = clap::ArgGroup::new("which").required(true))]
+    Cache {
+        /// `*` stands for any text
+        #[arg(group = "which")]
+        key: Option<String>,
+        /// All that have this tag
+        #[arg(long, group = "which")]
+        tag: Option<String>,
+    },
+    /// A key of the global scratchpad
+    Scratchpad { key: String },
+    /// A conversation that has a `key`
+    Conversation { key: String },
+    /// A whole vector store
+    Vectors { store: String },
 }
 
 #[derive(Subcommand)]
@@ -360,6 +455,21 @@ pub enum Drawing {
     Mermaid,
     Dot,
     Svg,
+}
+
+fn payload(text: &str) -> Result<Value, String> {
+    let read = |file: &str| {
+        wf_workflow::read_text(file.as_ref(), &wf_proto::limits::VALUE_BYTES)
+            .map_err(|cause| format!("cannot read {file}: {cause}"))
+    };
+    let json = text.strip_prefix('@').map_or_else(|| Ok(text.to_owned()), read)?;
+    Value::from_json(json.as_bytes())
+        .map_err(|error| format!("this is not JSON: {error}; text needs quotes, as in '\"done\"'"))
+}
+
+fn signal(text: &str) -> Result<(String, Value), String> {
+    let (name, json) = text.split_once('=').unwrap_or((text, "{}"));
+    Ok((name.into(), payload(json)?))
 }
 
 fn address(text: &str) -> Result<std::net::SocketAddr, &'static str> {

@@ -4,9 +4,9 @@ use std::{ffi::OsString, process::Stdio};
 
 use wf_backend::RunLock;
 use wf_client::{Client, Error, Result, Run, Settings};
-use wf_proto::{RunId, RunStatus, SlotKind};
+use wf_proto::{RunId, RunState, RunStatus, SlotKind};
 
-use crate::{engine::Engine, exit::Exit, progress, report, signals::StopSignals, terminal};
+use crate::{asking, engine::Engine, exit::Exit, progress, report, signals::StopSignals, terminal};
 
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
 
@@ -21,12 +21,17 @@ pub struct Attendance<'a> {
 impl Attendance<'_> {
     /// Only watches. An embedded run that has no process is reported as interrupted.
     pub async fn watch(&self) -> Result<Exit> {
-        let ended = self.until_ended(&mut StopSignals::listen()?).await?;
+        let ended = self.until_ended(&mut StopSignals::listen()?, false).await?;
         self.conclude(ended).await
     }
 
     /// Drives an embedded run whenever nobody else does. `lock` is its lock, if the caller has it already.
-    pub async fn drive(&self, engine: &Engine, mut lock: Option<RunLock>) -> Result<Exit> {
+    pub async fn drive(&self, engine: &Engine, lock: Option<RunLock>) -> Result<Exit> {
+        self.drive_as(engine, lock, false).await
+    }
+
+    /// A process in the background `stays` while the run waits, so that an answer moves it at once.
+    pub async fn drive_as(&self, engine: &Engine, mut lock: Option<RunLock>, stays: bool) -> Result<Exit> {
         let mut signals = StopSignals::listen()?;
         loop {
             let ended = match lock
@@ -35,7 +40,7 @@ impl Attendance<'_> {
             {
                 Some(lock) => {
                     let until = async {
-                        let ended = self.until_ended(&mut signals).await?;
+                        let ended = self.until_ended(&mut signals, stays).await?;
                         if ended.is_some() && self.client.backend.has_company(&self.run) {
                             tokio::select! {
                                 waited = self.wait_for_company() => waited?,
@@ -53,7 +58,7 @@ impl Attendance<'_> {
                         ))
                     })?
                 }
-                None => self.until_ended(&mut signals).await?,
+                None => self.until_ended(&mut signals, stays).await?,
             };
             if ended.as_ref().is_none_or(|run| run.state.status != RunStatus::Interrupted) {
                 engine.close().await;
@@ -71,7 +76,7 @@ impl Attendance<'_> {
             ));
         }
         for other in others {
-            self.client.wait(&other, None, RunStatus::has_ended).await?;
+            self.client.wait(&other, None, |state| self.rests(state)).await?;
         }
         Ok(())
     }
@@ -114,8 +119,46 @@ impl Attendance<'_> {
             .transpose()
     }
 
+    fn rests(&self, state: &RunState) -> bool {
+        state.rests(self.client.backend.store.now())
+    }
+
+    /// Shows the progress, and asks the questions if there is a terminal, until the run has ended or only waits for others.
+    async fn follow(&self, stays: bool) -> Result<Run> {
+        let (client, command, mut put_off) = (self.client, self.command.as_deref(), Vec::new());
+        let asks = !stays && asking::has_terminal();
+        loop {
+            let is_enough =
+                |state: &RunState| if stays { state.status.has_ended() } else { self.rests(state) };
+            let (run, inquiry) = tokio::select! {
+                rested = client.wait(&self.run, command, is_enough) => {
+                    let run = rested?;
+                    let is_live = asks && run.state.status == RunStatus::Waiting && !client.backend.is_ownerless(&self.run);
+                    let open = if is_live { client.open_questions(&run).await? } else { Vec::new() };
+                    match open.iter().find(|inquiry| !put_off.contains(*inquiry)) {
+                        Some(inquiry) => (run, inquiry.clone()),
+                        // An answer is on its way, or it waits for a signal.
+                        None if is_live && (put_off.is_empty() || open.len() < run.state.progress.asking) => {
+                            tokio::select! {
+                                moved = client.wait(&self.run, None, |state| *state != run.state) => drop(moved?),
+                                never = progress::show(client, &self.run) => match never {},
+                            }
+                            continue;
+                        }
+                        None => return Ok(run),
+                    }
+                }
+                found = asking::next_question(client, &self.run, &put_off), if asks => found?,
+                never = progress::show(client, &self.run) => match never {},
+            };
+            if !asking::ask(client, &run, &inquiry).await? {
+                put_off.push(inquiry);
+            }
+        }
+    }
+
     /// `None` if a signal came first.
-    async fn until_ended(&self, signals: &mut StopSignals) -> Result<Option<Run>> {
+    async fn until_ended(&self, signals: &mut StopSignals, stays: bool) -> Result<Option<Run>> {
         let tell_how_to_return = |_: &Error| {
             if !self.client.backend.is_embedded() {
                 terminal::say(format_args!(
@@ -125,9 +168,8 @@ impl Attendance<'_> {
             }
         };
         tokio::select! {
-            ended = self.client.wait(&self.run, self.command.as_deref(), RunStatus::has_ended) => ended.map(Some).inspect_err(tell_how_to_return),
+            ended = self.follow(stays) => ended.map(Some).inspect_err(tell_how_to_return),
             () = signals.next() => Ok(None),
-            never = progress::show(self.client, &self.run) => match never {},
         }
     }
 

@@ -8,6 +8,8 @@ pub enum Exit {
     Failed = 1,
     /// Nothing ran.
     Invalid = 2,
+    /// For a person or a signal, with nobody to ask.
+    Waiting = 3,
     Unreachable = 4,
     Interrupted = 130,
 }

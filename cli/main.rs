@@ -1,8 +1,10 @@
 //! The `wf` binary: arguments, wiring and terminal output.
 
 mod args;
+mod asking;
 mod attend;
 mod commands;
+mod custom_metrics;
 mod diagram;
 mod engine;
 mod exit;

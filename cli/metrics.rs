@@ -16,6 +16,8 @@ use wf_proto::{
     measure::{Measure, Meter},
 };
 
+use crate::custom_metrics::Custom;
+
 type Labels = Vec<(&'static str, String)>;
 type Timings = Family<Labels, Histogram, fn() -> Histogram>;
 
@@ -121,7 +123,7 @@ pub fn of_scheduler() -> (Meter, Arc<Registry>) {
                 });
             }
         }
-        Measure::Claimed(..) | Measure::Released(_) => {}
+        Measure::Claimed(..) | Measure::Released(_) | Measure::Custom { .. } => {}
     });
     (meter, Arc::new(registry))
 }
@@ -140,7 +142,10 @@ pub fn of_worker(slots: wf_proto::Slots) -> (Meter, Arc<Registry>) {
     SlotKind::ALL
         .into_iter()
         .for_each(|kind| _ = all.get_or_create(&vec![("kind", kind.name().into())]).set(slots[kind] as i64));
+    let custom = Arc::new(Custom::default());
+    registry.sub_registry_with_prefix("user").register_collector(Box::new(custom.clone()));
     let meter = Meter::new(move |measure| match measure {
+        Measure::Custom { name, kind, value, tags } => custom.record(&name, kind, value, tags),
         Measure::Claimed(lane, waited) => {
             latency.get_or_create(&of_lane(&lane)).observe(waited.as_secs_f64());
             busy.get_or_create(&of_lane(&lane)).inc();

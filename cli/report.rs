@@ -3,6 +3,7 @@
 use console::style;
 use wf_client::{Client, Overrides, Result, Run, Settings, Submission, TaskView};
 use wf_proto::{ErrorCode, RunId, RunStatus, TaskError, TaskRecord, format_duration};
+use wf_workflow::kinds::{InputKind, Inquiry};
 
 use crate::{
     exit::Exit,
@@ -10,6 +11,7 @@ use crate::{
 };
 
 const MOST_IN_FULL: usize = 3;
+const MOST_QUESTIONS: usize = 10;
 
 /// `wf VERB RUN`, with what it takes to find the run from the current folder.
 pub fn command(settings: &Settings, verb: &str, run: &RunId) -> String {
@@ -32,18 +34,28 @@ pub fn warnings(submission: &Submission) {
 pub async fn conclude(client: &Client, settings: &Settings, run: &Run) -> Result<Exit> {
     let Run { id, spec, state } = run;
     let next = |verb: &str| style(command(settings, verb, id)).for_stderr().bold();
-    let refusals = if state.status.has_ended() { client.bring_back_files(run).await? } else { Vec::new() };
+    let refusals = if state.status.has_ended() || state.status == RunStatus::Waiting {
+        client.bring_back_files(run).await?
+    } else {
+        Vec::new()
+    };
     for refusal in &refusals {
-        terminal::print_error(&wf_client::Error::Usage(format!(
-            "{refusal}; move it away, and run {}",
-            next("wait")
-        )));
+        terminal::print_error(&wf_client::Error::Usage(format!("{refusal}, and run {}", next("wait"))));
     }
     match (state.status, &state.error) {
         (RunStatus::Completed, _) => {
             say(headline(run));
             terminal::print_json(&client.outputs(run).await?)?;
             Ok(if refusals.is_empty() { Exit::Done } else { Exit::Failed })
+        }
+        (RunStatus::Waiting, _) => {
+            let then = if client.backend.is_ownerless(id) { next("resume") } else { next("wait") };
+            say(format_args!(
+                "{}\n{}\nThen, to go on: {then}",
+                headline(run),
+                questions(client, settings, run).await?
+            ));
+            Ok(Exit::Waiting)
         }
         (RunStatus::Running, _) => {
             say(format_args!(
@@ -70,6 +82,39 @@ pub async fn conclude(client: &Client, settings: &Settings, run: &Run) -> Result
     }
 }
 
+/// What the run waits for, each with the command that gives it.
+pub async fn questions(client: &Client, settings: &Settings, run: &Run) -> Result<String> {
+    let open = client.shown_questions(run).await?;
+    let how = |verb: &str, task: &str| {
+        style(format!("{} {}", command(settings, verb, &run.id), quote(task))).for_stderr().bold()
+    };
+    let mut parts = Vec::new();
+    for inquiry @ Inquiry { task, kind, .. } in open.iter().take(MOST_QUESTIONS) {
+        let next = match kind {
+            InputKind::UserApproval => {
+                format!("To decide: {}, or {}", how("approve", task), how("reject", task))
+            }
+            InputKind::UserFile => format!("To answer: {} FILE", how("answer", task)),
+            _ => format!("To answer: {} VALUE", how("answer", task)),
+        };
+        parts.push(format!("`{task}` asks: {}\n{next}", crate::asking::describe(inquiry)));
+    }
+    if open.len() > MOST_QUESTIONS {
+        parts.push(format!(
+            "`{} --json` lists all {} questions",
+            command(settings, "status", &run.id),
+            open.len()
+        ));
+    }
+    let signals = run.state.progress.delayed.iter().filter_map(|(task, reason)| {
+        Some((task, reason.strip_prefix("it waits for the signal ")?.trim_matches('`')))
+    });
+    parts.extend(signals.map(|(task, name)| {
+        format!("`{task}` waits for a signal. To give it: {} JSON", how("signal", &harmless(name)))
+    }));
+    Ok(if parts.is_empty() { "No question is open any more.".into() } else { parts.join("\n") })
+}
+
 /// "Run k3x of triage completed in 2.1s: 5 tasks done"
 fn headline(Run { id, spec, state }: &Run) -> String {
     let progress = &state.progress;
@@ -87,7 +132,11 @@ fn headline(Run { id, spec, state }: &Run) -> String {
         .chain(others)
         .chain(terminal::tokens(state.usage))
         .collect();
-    let was = if matches!(state.status, RunStatus::Cancelled | RunStatus::Interrupted) { "was " } else { "" };
+    let was = match state.status {
+        RunStatus::Cancelled | RunStatus::Interrupted => "was ",
+        RunStatus::Waiting => "is ",
+        _ => "",
+    };
     format!(
         "Run {id} of {} {was}{}{}: {}",
         spec.workflow,

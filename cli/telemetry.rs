@@ -163,7 +163,7 @@ impl SpanExporter for Exporter {
 fn convert(span: Span, instrumentation_scope: InstrumentationScope) -> SpanData {
     let error_type = span.error.map(|code| ("error.type", code.into()));
     let mut attributes = Vec::with_capacity(span.attributes.len() + 1);
-    let converted = span.attributes.into_iter().chain(error_type).filter_map(|(key, value)| {
+    let attribute = |(key, value): (opentelemetry::Key, Value)| {
         let value: opentelemetry::Value = match value {
             Value::Null => return None,
             Value::Bool(flag) => flag.into(),
@@ -175,8 +175,30 @@ fn convert(span: Span, instrumentation_scope: InstrumentationScope) -> SpanData 
             other => other.to_string().into(),
         };
         Some(KeyValue::new(key, value))
-    });
-    attributes.extend(converted);
+    };
+    attributes.extend(
+        span.attributes
+            .into_iter()
+            .chain(error_type)
+            .map(|(key, value)| (key.into(), value))
+            .filter_map(attribute),
+    );
+    let of_object = |object: &Value| {
+        object
+            .fields()
+            .filter_map(|(key, value)| attribute((key.clone().into(), value.clone())))
+            .collect::<Vec<_>>()
+    };
+    let mut events = opentelemetry_sdk::trace::SpanEvents::default();
+    if let Some(custom) = span.custom {
+        attributes.extend(of_object(&custom.attributes));
+        events.events.extend(
+            custom
+                .events
+                .into_iter()
+                .map(|(at, name, own)| opentelemetry::trace::Event::new(name, at.into(), of_object(&own), 0)),
+        );
+    }
     SpanData {
         span_context: SpanContext::new(
             TraceId::from(span.id.trace.as_u128()),
@@ -198,7 +220,7 @@ fn convert(span: Span, instrumentation_scope: InstrumentationScope) -> SpanData 
         end_time: span.end.into(),
         attributes,
         dropped_attributes_count: 0,
-        events: Default::default(),
+        events,
         links: Default::default(),
         status: span.error.map_or(Status::Unset, Status::error),
         instrumentation_scope,

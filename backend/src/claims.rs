@@ -56,6 +56,12 @@ impl Backend {
         Txn { lazy: true, ..Txn::guarded(guards) }
     }
 
+    /// A transaction that holds only while the claim does.
+    pub fn as_holder(&self, run: &RunId, token: &Token, claim: &Claim) -> Txn {
+        let held = self.while_held(&layout::deliveries(run), token, claim, vec![encode(Some(claim))]);
+        Txn { lazy: false, ..held }
+    }
+
     /// Losing a claim is harmless: the worker's process is gone with it.
     pub fn claiming(&self, run: &RunId, token: &Token, claim: &Claim) -> Txn {
         let (deliveries, claimed) = (layout::deliveries(run), encode(Some(claim)));

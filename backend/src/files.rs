@@ -127,10 +127,7 @@ impl RunFiles {
 
 impl Backend {
     pub async fn lay_out(&self, file: &OutputFile, root: &Path) -> Result<()> {
-        let mut bytes = Vec::new();
-        for chunk in &file.chunks {
-            bytes.extend_from_slice(&persist(|| self.values.bytes(chunk)).await?);
-        }
+        let bytes = self.values.joined(&file.chunks).await?;
         let (target, mode) = (root.join(&file.path), file.mode);
         let refuse = |cause: String| Error::File { path: root.join(&file.path), cause };
         if !is_safely_within(root, &file.path) {

@@ -3,7 +3,7 @@
 use serde::{Serialize, de::DeserializeOwned};
 use wf_proto::{Inbound, RunId, Token, Usage, codec};
 
-use crate::{Backend, Claim, Guard, Result, Txn, claims, layout, persist};
+use crate::{Backend, Claim, Guard, Result, Txn, layout, persist};
 
 const READ_AT_ONCE: usize = 64;
 
@@ -35,8 +35,8 @@ impl Backend {
         also: Txn,
     ) -> Result<bool> {
         let (table, key) = (layout::journal(run), key(conversation, number));
-        let held = self.while_held(&layout::deliveries(run), token, claim, vec![claims::encode(Some(claim))]);
-        let mut txn = Txn { lazy: false, writes: also.writes, guards: [held.guards, also.guards].concat() };
+        let mut txn = self.as_holder(run, token, claim);
+        txn.extend(also);
         txn.guards.push(Guard::Absent(table.clone(), key.clone()));
         txn.put(&table, &key, entry);
         if usage != Usage::default() {

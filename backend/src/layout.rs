@@ -1,6 +1,6 @@
 //! Every table, index and log that wf keeps. These names are part of the stored format.
 
-use wf_proto::{RunId, Timestamp};
+use wf_proto::{Hash, RunId, Timestamp};
 
 use crate::Name;
 
@@ -9,6 +9,8 @@ pub const SPEC: &str = "spec";
 pub const STATE: &str = "state";
 /// A number that each write of an agent's files draws anew, so that none goes unseen by the next.
 pub const FILES_STAMP: &str = "files";
+/// The number of entries in the run's [`git`] log.
+pub const GIT_CHANGES: &str = "git";
 
 /// Table: a run's `RunSpec`, its `RunState`, and for each command sent, whether it was applied.
 pub fn run(run: &RunId) -> Name {
@@ -54,6 +56,41 @@ pub fn journal(run: &RunId) -> Name {
     format!("run/{run}/journal").into()
 }
 
+/// Table: by idempotency key, what a task under way has fetched, made and delivered; and by token, its last `ChunkEnd`.
+pub fn kept(run: &RunId) -> Name {
+    format!("run/{run}/kept").into()
+}
+
+/// Table: what the run's tasks have asked people, with the answers, as `PATH NAME`.
+pub fn questions(run: &RunId) -> Name {
+    format!("run/{run}/questions").into()
+}
+
+/// Table: the payload of each signal that the run has got, as JSON.
+pub fn signals(run: &RunId) -> Name {
+    format!("run/{run}/signals").into()
+}
+
+/// Table: the chunks of the run's local artifacts, by path.
+pub fn artifacts(run: &RunId) -> Name {
+    format!("run/{run}/artifacts").into()
+}
+
+/// Log of the `GitChange`s that were made in copies of the project.
+pub fn git(run: &RunId) -> Name {
+    format!("run/{run}/git").into()
+}
+
+/// Table: the names of the [`memory`] logs that go with the run.
+pub fn memories(run: &RunId) -> Name {
+    format!("run/{run}/memories").into()
+}
+
+/// Log: the changes of one key of a scratchpad, or the turns of one conversation. Without a run, it is global.
+pub fn memory(run: Option<&RunId>, key: &str) -> Name {
+    format!("memory/{}/{}", run.map_or("~", RunId::as_str), Hash::of(key.as_bytes())).into()
+}
+
 /// Table: a ledger for each budget of a run, or of an `--each`.
 pub fn budgets(owner: &RunId) -> Name {
     format!("run/{owner}/budgets").into()
@@ -63,6 +100,7 @@ pub fn budgets(owner: &RunId) -> Name {
 pub fn all_of(id: &RunId) -> impl Iterator<Item = Name> {
     [run, tasks, deliveries, sensitive, pages, files, written, journal, budgets, output, events]
         .into_iter()
+        .chain([kept, questions, signals, artifacts, git, memories])
         .map(|name| name(id))
 }
 
@@ -99,6 +137,36 @@ pub fn model_limits() -> Name {
 /// Table: by a digest of what a step does, its result, or the task that is making it.
 pub fn cache() -> Name {
     "cache".into()
+}
+
+/// Table: the `CacheEntry` of each key that workflows have cached a value under.
+pub fn entries() -> Name {
+    "entries".into()
+}
+
+/// Table: `AuditRecord`s, by their time.
+pub fn audit() -> Name {
+    "audit".into()
+}
+
+/// Log of the newest events that workflows have emitted, as JSON.
+pub fn emitted() -> Name {
+    "emitted".into()
+}
+
+/// Table: the workflow's name, for each run that takes signals.
+pub fn listening() -> Name {
+    "listening".into()
+}
+
+/// Table: the `VectorStore` of each name.
+pub fn vector_stores() -> Name {
+    "vector-stores".into()
+}
+
+/// For one vector store: a table of its sources' chunks, one of their digests, and a log of the sources that have changed.
+pub fn vectors(store: u64) -> [Name; 3] {
+    ["chunks", "digests", "changes"].map(|part| format!("vectors/{store:x}/{part}").into())
 }
 
 /// Table: for each blob, the stamp of its last write.

@@ -10,16 +10,19 @@ mod claims;
 pub mod drivers;
 mod error;
 pub mod files;
+pub mod git;
 mod journal;
 pub mod layout;
 mod ledgers;
 mod lock;
 pub mod members;
+pub mod memory;
 mod prune;
 mod queue;
 mod runs;
 mod store;
 mod values;
+pub mod vectors;
 
 use std::{
     path::{Path, PathBuf},

@@ -43,8 +43,12 @@ impl Backend {
         let mut due = Vec::new();
         for (id, runs) in groups.into_iter().filter(|(id, _)| only.is_empty() || only.contains(id)) {
             let batch = batches.remove(id.as_str());
-            let is_old = runs.iter().all(|(.., state)| state.ended_at.is_some_and(|end| end < cutoff))
-                && batch.as_ref().is_none_or(|batch| batch.spec.created_at < cutoff);
+            let is_past = |spec: &RunSpec, time: Timestamp| {
+                time < cutoff || spec.retention.is_some_and(|retention| time + retention < self.store.now())
+            };
+            let is_old =
+                runs.iter().all(|(_, spec, state)| state.ended_at.is_some_and(|end| is_past(spec, end)))
+                    && batch.as_ref().is_none_or(|batch| is_past(&batch.spec, batch.spec.created_at));
             if !is_old || (self.is_embedded() && !self.is_ownerless(&id)) {
                 continue;
             }
@@ -64,6 +68,7 @@ impl Backend {
         }
         pruned.blobs = self.collect_blobs(self.owners_and_their_files()).await?;
         self.prune_cache().await?;
+        self.prune_expired().await?;
         self.store.compact().await?;
         Ok(pruned)
     }
@@ -97,6 +102,9 @@ impl Backend {
         }
         let mut txn = Txn::guarded([Guard::OneOf(layout::run(id), layout::STATE.into(), vec![state])]);
         txn.writes.extend(layout::all_of(id).map(Write::Clear));
+        let memories = self.store.table::<()>(&layout::memories(id)).await?;
+        txn.writes.extend(memories.into_keys().map(|log| Write::Clear(log.into())));
+        txn.delete(&layout::listening(), id.as_str());
         txn.writes.push(Write::Unindex(layout::run_ids(), id.to_string()));
         txn.writes.push(Write::Unindex(layout::run_times(), layout::run_time_key(spec.created_at, id)));
         Ok(self.store.commit(txn).await?.then(|| id.clone()))

@@ -44,6 +44,9 @@ impl Backend {
         txn.put(&table, layout::STATE, &RunState::default());
         txn.writes.push(Write::Index(layout::run_ids(), run.to_string()));
         txn.writes.push(Write::Index(layout::run_times(), layout::run_time_key(spec.created_at, run)));
+        if spec.listens {
+            txn.put(&layout::listening(), run.as_str(), &spec.workflow);
+        }
         let nonce = spec.nonce;
         let start = Inbound::Start { run: run.clone(), spec: Box::new(spec), checked };
         txn.append(&layout::inbox(&self.partition(run)), &start);
@@ -58,18 +61,30 @@ impl Backend {
 
     /// Sending the same `id` again does nothing.
     pub async fn send(&self, run: &RunId, id: &str, command: Command, packer: Packer) -> Result<()> {
+        let mut txn = self.sending(run, id, command);
+        txn.add_packed(run, packer);
+        self.store.commit(txn).await.map(drop)
+    }
+
+    pub fn sending(&self, run: &RunId, id: &str, command: Command) -> Txn {
         let (table, key) = (layout::run(run), layout::command_key(id));
         let mut txn = Txn::guarded([
             Guard::Absent(table.clone(), key.clone()),
             Guard::Present(table.clone(), layout::SPEC.into()),
         ]);
         txn.put(&table, key, &false);
-        txn.add_packed(run, packer);
         txn.append(
             &layout::inbox(&self.partition(run)),
             &Inbound::Command { run: run.clone(), id: id.into(), command },
         );
-        self.store.commit(txn).await.map(drop)
+        txn
+    }
+
+    /// Keeps the payload for the run's tasks, in place of an earlier one of that name, and wakes those that wait.
+    pub fn signalling(&self, run: &RunId, id: &str, name: &str, payload: &Value) -> Txn {
+        let mut txn = self.sending(run, id, Command::Signalled);
+        txn.put(&layout::signals(run), name, payload);
+        txn
     }
 
     pub async fn is_applied(&self, run: &RunId, command_id: &str) -> Result<bool> {

@@ -109,6 +109,12 @@ impl Txn {
         Self { guards: guards.into_iter().collect(), ..Self::default() }
     }
 
+    /// Takes in the guards and writes of another.
+    pub fn extend(&mut self, other: Self) {
+        self.guards.extend(other.guards);
+        self.writes.extend(other.writes);
+    }
+
     pub fn put(&mut self, table: &Name, key: impl Into<String>, value: &impl Serialize) {
         self.writes.push(Write::Put(table.clone(), key.into(), codec::encode(value)));
     }
@@ -178,6 +184,20 @@ impl dyn Store {
             if from.is_none() {
                 return Ok(());
             }
+        }
+    }
+
+    /// A log's entries after `cursor`, which moves to the last of them.
+    pub async fn read_on<T: DeserializeOwned>(&self, log: &Name, cursor: &mut Cursor) -> Result<Vec<T>> {
+        let (mut all, mut at) = (Vec::new(), *cursor);
+        loop {
+            let entries = self.follow(vec![(log.clone(), at)], Duration::ZERO).await?;
+            let Some(last) = entries.last() else {
+                *cursor = at;
+                return Ok(all);
+            };
+            at = last.cursor;
+            entries.iter().try_for_each(|entry| codec::decode(&entry.bytes).map(|entry| all.push(entry)))?;
         }
     }
 

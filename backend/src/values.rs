@@ -59,6 +59,15 @@ impl Values {
         }
     }
 
+    /// A file's content, from its pieces.
+    pub async fn joined(&self, chunks: &[Hash]) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        for chunk in chunks {
+            bytes.extend_from_slice(&crate::persist(|| self.bytes(chunk)).await?);
+        }
+        Ok(bytes)
+    }
+
     pub async fn decode<T: DeserializeOwned>(&self, hash: &Hash) -> Result<T> {
         Ok(codec::decode(&self.bytes(hash).await?)?)
     }

@@ -96,11 +96,19 @@ pub async fn see_through(
         return Ok(Exit::Done);
     }
     say(format_args!("To run what is left, and print all rows again: {again}"));
-    Ok(if was_interrupted { Exit::Interrupted } else { Exit::Failed })
+    Ok(match batch.waiting {
+        _ if was_interrupted => Exit::Interrupted,
+        1.. if batch.failed == 0 => Exit::Waiting,
+        _ => Exit::Failed,
+    })
 }
 
 fn counts(batch: &BatchRun<'_>) -> String {
-    let others = [(batch.failed, "failed"), (batch.rows.len() - batch.completed - batch.failed, "to go")];
+    let others = [
+        (batch.failed, "failed"),
+        (batch.waiting, "waiting"),
+        (batch.rows.len() - batch.completed - batch.failed - batch.waiting, "to go"),
+    ];
     let others = others
         .into_iter()
         .filter(|(number, _)| *number > 0)
@@ -143,6 +151,10 @@ async fn print_rows(
         }
         let Some(ended) = batch.advance(window).await? else { return batch.leave().await };
         for row in &ended {
+            if row.run.state.status == RunStatus::Waiting {
+                let questions = report::questions(client, settings, &row.run).await?;
+                bar.suspend(|| say(questions));
+            }
             let refusals = client.bring_back_files(&row.run).await?;
             outcome.kept_files |= !refusals.is_empty();
             refusals

@@ -43,7 +43,10 @@ pub async fn logs(
         if chunks.is_empty() && !is_live {
             break;
         } else if chunks.is_empty() {
-            is_live = client.run(&run.id).await?.is_some_and(|run| run.state.status == RunStatus::Running);
+            is_live = client.run(&run.id).await?.is_some_and(|run| {
+                run.state.status == RunStatus::Running
+                    || (run.state.status == RunStatus::Waiting && !client.backend.is_ownerless(&run.id))
+            });
         }
         if is_mask_stale && !chunks.is_empty() {
             lines.mask = client.backend.mask(&run.id).await?;

@@ -1,6 +1,7 @@
 //! One file for each command, or for a few that belong together.
 
 mod agents;
+mod answer;
 mod doctor;
 pub mod dry_run;
 mod each;
@@ -8,6 +9,7 @@ mod forecast;
 mod init;
 mod list;
 mod logs;
+mod memory;
 mod prune;
 mod resume;
 mod run;
@@ -25,7 +27,7 @@ mod workers;
 use std::path::{Path, PathBuf};
 
 use wf_backend::drivers::{Rabbit, Sqlite};
-use wf_client::{Client, Error, Overrides, Result, Run, Services, Settings};
+use wf_client::{Answer, Client, Error, Overrides, Result, Run, Services, Settings};
 use wf_proto::{Project, RunSpec, trace::Tracer};
 
 use crate::{
@@ -61,6 +63,22 @@ pub async fn run(cli: Cli, tracer: Tracer) -> Result<Exit> {
         }
         Command::Wait { run, .. } => steer::wait(&plain, &run.name).await,
         Command::Cancel { run } => steer::cancel(&plain, &run).await,
+        Command::Approve(args) => answer::decide(&plain, args, true).await,
+        Command::Reject(args) => answer::decide(&plain, args, false).await,
+        Command::Answer { run, task, values, person } => {
+            let value = values.into_iter().map(wf_proto::Value::from).collect();
+            answer::give(
+                &plain,
+                &run,
+                Some(&task),
+                Answer { value, by: crate::asking::who(person.name), comment: None },
+            )
+            .await
+        }
+        Command::Signal { run, name, payload } => answer::signal(&plain, &run, &name, &payload).await,
+        Command::Audit(args) => memory::audit(&plain, &args).await,
+        Command::Events(args) => memory::events(&plain, &args).await,
+        Command::Forget { memory } => memory::forget(&plain, memory).await,
         Command::Resume(args) => resume::resume(with_slots(&args.slots), args).await,
         Command::Visualize { subject, format } => visualize::visualize(&plain, &subject, format).await,
         Command::Test(args) => test::test(&plain, args).await,

@@ -2,7 +2,7 @@
 
 use wf_client::{BatchRun, Client, Error, Result, Run, Settings, Submission};
 use wf_proto::{Command, NodeId, Packer, Project, Resume, RunStatus, TaskStatus};
-use wf_workflow::{Arguments, Plan};
+use wf_workflow::{Arguments, Plan, kinds::traits};
 
 use super::{Invocation, each, probe_broker};
 use crate::{
@@ -196,7 +196,12 @@ pub async fn go_on(
 /// The workflow's own tasks that have completed, which need no key and no import any more.
 async fn finished_tasks(client: &Client, run: &Run, plan: &Plan) -> Result<Vec<NodeId>> {
     let mut finished = Vec::new();
-    if plan.nodes.iter().all(|node| !matches!(node.kind(), "function" | "prompt")) {
+    if plan.secrets.is_empty()
+        && plan
+            .nodes
+            .iter()
+            .all(|node| !matches!(node.kind(), "function" | "prompt") && !node.has(traits::NONE))
+    {
         return Ok(finished);
     }
     for &task in plan.root().tasks.iter().filter(|&&task| plan.nodes[task].called.is_none()) {

@@ -26,6 +26,7 @@ pub async fn run(mut invocation: Invocation, args: RunArgs) -> Result<Exit> {
     let submission =
         Submission::prepare(&args.file, &arguments, args.each.as_deref(), &invocation.overrides)?;
     report::warnings(&submission);
+    args.signals.iter().try_for_each(|(name, _)| wf_client::check_signal(&submission.plan, name))?;
     if args.dry_run {
         return dry_run::show(&submission, args.format);
     }
@@ -54,6 +55,7 @@ pub async fn run(mut invocation: Invocation, args: RunArgs) -> Result<Exit> {
     }
     // Taken before the run exists, so that it is never seen without an owner.
     let lock = client.backend.lock(&id)?;
+    client.signal_ahead(&id, &args.signals).await?;
     let is_new = client.submit(&id, &submission, submission.is_in_place).await?;
     let attendance = Attendance { client: &client, settings, run: id, command: None };
     if !is_new && let Some(existing) = client.run(&attendance.run).await? {
@@ -92,7 +94,7 @@ async fn attach(
     }
     terminal::say(format_args!("Attached to run {}, which was started before", run.id));
     match run.state.status {
-        RunStatus::Running | RunStatus::Interrupted => {
+        RunStatus::Running | RunStatus::Waiting | RunStatus::Interrupted => {
             let request = Resume { checked: run.spec.project.is_in_place(), ..Resume::default() };
             resume::go_on(invocation, client, &submission.settings, run, (request, Packer::default()), detach)
                 .await

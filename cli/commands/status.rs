@@ -58,10 +58,16 @@ async fn describe(client: &Client, settings: &Settings, view: &RunView) -> Resul
             add("Outputs", Some(one_line(&view.mask.value(client.outputs(run).await?).to_json(), 200)))
         }
         RunStatus::Running => add("Note", client.hindrance(&run.state.progress.pools).await?),
+        RunStatus::Waiting => {}
         _ => add("Resume", Some(report::command(settings, "resume", &run.id))),
     }
     let facts: Vec<Vec<String>> = facts.into_iter().map(Vec::from).collect();
-    Ok(format!("{}\n\n{}", terminal::table(&facts), terminal::table(&task_rows(view, now))))
+    let questions = if run.state.progress.asking > 0 {
+        format!("\n\n{}", report::questions(client, settings, run).await?)
+    } else {
+        String::new()
+    };
+    Ok(format!("{}\n\n{}{questions}", terminal::table(&facts), terminal::table(&task_rows(view, now))))
 }
 
 fn task_rows(view: &RunView, now: Timestamp) -> Vec<Vec<String>> {
@@ -80,7 +86,11 @@ fn task_rows(view: &RunView, now: Timestamp) -> Vec<Vec<String>> {
         if let Some(map) = outer.filter(|outer| maps.contains(outer)).last() {
             let listed = listed.entry(map).or_default();
             if *listed >= MOST_ITEMS
-                || !matches!(record.status, TaskStatus::Running | TaskStatus::Failed | TaskStatus::Retrying)
+                || !(record.pause.is_some()
+                    || matches!(
+                        record.status,
+                        TaskStatus::Running | TaskStatus::Failed | TaskStatus::Retrying
+                    ))
             {
                 continue;
             }

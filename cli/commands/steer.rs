@@ -25,7 +25,7 @@ pub async fn detached(invocation: &Invocation, id: RunId, command: Option<String
     let spec = client.find(id.as_str()).await?.spec;
     let (engine, client) = (invocation.engine_for(&settings, &spec)?, client.for_served(spec.is_served));
     let lock = client.backend.inherit_lock(&id)?;
-    Attendance { client: &client, settings: &settings, run: id, command }.drive(&engine, lock).await
+    Attendance { client: &client, settings: &settings, run: id, command }.drive_as(&engine, lock, true).await
 }
 
 pub async fn cancel(invocation: &Invocation, name: &str) -> Result<Exit> {

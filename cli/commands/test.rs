@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use wf_client::{Client, Error, Result, Submission};
-use wf_proto::{ErrorCode, RunId, RunStatus, Value};
+use wf_proto::{ErrorCode, RunId, Value};
 use wf_workflow::{TestFile, closest, data, library::templates, plan::Encoding};
 
 use super::{Invocation, shown};
@@ -95,7 +95,7 @@ async fn run(file: &Path, signals: &mut StopSignals) -> Result<Option<Vec<String
     client.submit(&id, &submission, true).await?;
     let ending = async {
         tokio::select! {
-            ended = client.wait(&id, None, RunStatus::has_ended) => ended.map(Some),
+            ended = client.wait(&id, None, |state| state.status.has_ended()) => ended.map(Some),
             () = signals.next() => Ok(None),
         }
     };

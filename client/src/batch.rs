@@ -39,6 +39,8 @@ pub struct BatchRun<'a> {
     attended_until: Timestamp,
     pub completed: usize,
     pub failed: usize,
+    /// For a person or a signal.
+    pub waiting: usize,
     /// Of the rows that have been reported.
     pub usage: Usage,
 }
@@ -111,6 +113,7 @@ impl Client {
             attended_until: Timestamp::default(),
             completed: 0,
             failed: 0,
+            waiting: 0,
             usage: Usage::default(),
             id,
             spec,
@@ -163,7 +166,10 @@ impl BatchRun<'_> {
     }
 
     async fn cancel_runs(&self, runs: Vec<Option<Run>>) -> Result<usize> {
-        let running = runs.iter().flatten().filter(|run| run.state.status == RunStatus::Running);
+        let running = runs
+            .iter()
+            .flatten()
+            .filter(|run| matches!(run.state.status, RunStatus::Running | RunStatus::Waiting));
         Ok(try_join_all(running.map(|run| self.client.send(run, Command::Cancel, Packer::default())))
             .await?
             .len())
@@ -273,14 +279,18 @@ impl BatchRun<'_> {
                     .backend
                     .run(id)
                     .await?
-                    .filter(|(_, state)| is_applied && state.status.has_ended())
+                    .filter(|(_, state)| is_applied && state.rests(client.backend.store.now()))
                     .map(|(_, state)| (id.clone(), state)),
             )
         });
         for (id, state) in try_join_all(looks).await?.into_iter().flatten() {
             let Some((index, _)) = self.active.remove(&id) else { continue };
             self.has_ended[index] = true;
-            *if state.status == RunStatus::Completed { &mut self.completed } else { &mut self.failed } += 1;
+            *match state.status {
+                RunStatus::Completed => &mut self.completed,
+                RunStatus::Waiting => &mut self.waiting,
+                _ => &mut self.failed,
+            } += 1;
             // All rows have the same keys and imports.
             self.request.checked |= state.checked;
             self.is_halted |=

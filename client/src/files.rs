@@ -66,6 +66,17 @@ impl Client {
 
     /// Writes what it safely can, and says of each other file why not.
     pub async fn bring_back_files(&self, run: &Run) -> Result<Vec<String>> {
+        let mut refusals = self.bring_back_declared(run).await?;
+        if !run.spec.project.is_in_place()
+            && self.plans.get(&run.spec.plan).await?.changes_git
+            && let Some(root) = home_of(run).filter(|root| root.join(".git").exists())
+        {
+            refusals.extend(self.backend.take_in_git(&run.id, &root).await?.1);
+        }
+        Ok(refusals)
+    }
+
+    async fn bring_back_declared(&self, run: &Run) -> Result<Vec<String>> {
         let mut refusals = Vec::new();
         let Some((files, snapshot)) = self.files_of(run).await? else { return Ok(refusals) };
         let submitted: HashMap<_, _> =
@@ -105,17 +116,21 @@ impl Client {
                 ),
             };
             match refusal {
-                Some(cause) => refusals.push(format!("{} is left as it is: {cause}", target.display())),
+                Some(cause) => {
+                    refusals.push(format!("{} is left as it is: {cause}; move it away", target.display()))
+                }
                 None if file.is_removed()
                     && let Err(error) = keep_copy(&root, &file.path, run) =>
                 {
                     refusals.push(format!(
-                        "{} is left as it is: no copy of it can be kept: {error}",
+                        "{} is left as it is: no copy of it can be kept: {error}; move it away",
                         target.display()
                     ))
                 }
                 None => match self.backend.lay_out(file, &root).await {
-                    Err(error @ wf_backend::Error::File { .. }) => refusals.push(error.to_string()),
+                    Err(error @ wf_backend::Error::File { .. }) => {
+                        refusals.push(format!("{error}; move it away"))
+                    }
                     written => written?,
                 },
             }

@@ -1,7 +1,10 @@
 //! From a run that has ended to a test of its workflow.
 
 use wf_proto::{Object, TaskStatus, Value};
-use wf_workflow::plan::{CALL, Node, Parser, parent_path};
+use wf_workflow::{
+    kinds::traits,
+    plan::{CALL, Node, Parser, parent_path},
+};
 
 use crate::{Client, Error, Result, Run, TaskView};
 
@@ -38,8 +41,10 @@ impl Client {
                     .insert(path.as_str().into(), Value::object([("status", record.status.name().into())]));
             }
             // The entry that mirrors a fallback has not run itself.
-            let is_wanted =
-                node.prompt().is_some() || (mocks_all && matches!(node.kind(), "shell" | "function"));
+            let fetches = node.step().is_some() && node.inputs.iter().any(|input| input.has(traits::OUTSIDE));
+            let is_wanted = fetches
+                || node.prompt().is_some()
+                || (mocks_all && matches!(node.kind(), "shell" | "function"));
             if !is_wanted || record.fingerprint == Default::default() {
                 continue;
             }
@@ -53,7 +58,7 @@ impl Client {
                         ]),
                     ),
                     (_, None) => continue,
-                    (_, result) if node.prompt().is_some() => {
+                    (_, result) if node.prompt().is_some() && !fetches => {
                         ("reply", reply_for(node, view.mask.value(self.unpack(result).await?)))
                     }
                     (_, result) => ("result", view.mask.value(self.unpack(result).await?)),

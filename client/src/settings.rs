@@ -8,10 +8,10 @@ use std::{
 
 use serde::Deserialize;
 use toml::Spanned;
-use wf_proto::{SlotKind, Slots, limits};
+use wf_proto::{SlotKind, Slots, Value, limits};
 use wf_workflow::{
     Library,
-    plan::{Flags, McpServer},
+    plan::{Connection, Flags, McpServer, SecretRef},
 };
 
 use crate::{
@@ -65,10 +65,13 @@ struct Layer {
     accept_volatile_redis: Option<bool>,
     state_dir: Option<PathBuf>,
     model: Option<String>,
+    embedding_model: Option<String>,
     python: PythonLayer,
     slots: std::collections::HashMap<SlotKind, NonZeroU16>,
     models: BTreeMap<String, Spanned<ModelSetting>>,
     mcp: BTreeMap<String, Spanned<McpServer>>,
+    connections: BTreeMap<String, Spanned<Connection>>,
+    config: BTreeMap<String, toml::Table>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -103,6 +106,7 @@ impl Layer {
                 .map(|word| ["1", "true", "yes"].contains(&word.to_lowercase().as_str())),
             state_dir: overrides.state_dir.clone().or(variable("WF_STATE_DIR").map(PathBuf::from)),
             model: overrides.model.clone().or(variable("WF_MODEL")),
+            embedding_model: variable("WF_EMBEDDING_MODEL"),
             python: PythonLayer { interpreter: variable("WF_PYTHON").map(PathBuf::from), requirements: None },
             ..Self::default()
         };
@@ -131,6 +135,22 @@ impl Layer {
         for (name, server) in &layer.mcp {
             model_settings::check_server(name, server.get_ref())
                 .map_err(|cause| refuse(server.span().start, &cause))?;
+        }
+        for (name, connection) in &layer.connections {
+            let checked = match connection.get_ref() {
+                Connection { url: Some(url), secret_ref: None } => {
+                    Connection::check_url(url).map_err(|cause| {
+                        format!("{cause}; `secret_ref = \"DATABASE_URL\"` reads it from a variable")
+                    })
+                }
+                Connection { url: None, secret_ref: Some(reference) } => {
+                    SecretRef::parse(reference, None).map(drop)
+                }
+                _ => Err("give it one of `url` and `secret_ref`".into()),
+            };
+            checked.map_err(|cause| {
+                refuse(connection.span().start, &format!("the connection `{name}`: {cause}"))
+            })?;
         }
         Ok(layer.anchored(folder))
     }
@@ -179,7 +199,18 @@ impl Settings {
 
         let mut library = Library::default();
         library.models.default = text(|layer| &layer.model);
-        for Layer { models, mcp, .. } in layers.iter().rev() {
+        library.models.embedding = text(|layer| &layer.embedding_model);
+        for Layer { models, mcp, connections, config, .. } in layers.iter().rev() {
+            library.connections.extend(
+                connections.iter().map(|(name, connection)| (name.clone(), connection.get_ref().clone())),
+            );
+            for (namespace, table) in config {
+                library
+                    .config
+                    .entry(namespace.clone())
+                    .or_default()
+                    .extend(table.iter().map(|(key, value)| (key.as_str().into(), from_toml(value))));
+            }
             models
                 .iter()
                 .for_each(|(name, model)| library.models.define(name.clone(), model.get_ref().0.clone()));
@@ -215,6 +246,20 @@ impl Settings {
             requirements: layers[1].python.requirements.clone(),
             blob_url: text(|layer| &layer.blob_url).map(|url| url.trim_end_matches('/').to_owned()),
         })
+    }
+}
+
+fn from_toml(value: &toml::Value) -> Value {
+    match value {
+        toml::Value::String(text) => text.as_str().into(),
+        toml::Value::Integer(number) => (*number).into(),
+        toml::Value::Float(number) => (*number).into(),
+        toml::Value::Boolean(flag) => (*flag).into(),
+        toml::Value::Datetime(time) => time.to_string().into(),
+        toml::Value::Array(items) => items.iter().map(from_toml).collect(),
+        toml::Value::Table(table) => {
+            Value::object(table.iter().map(|(key, value)| (&**key, from_toml(value))))
+        }
     }
 }
 

@@ -9,15 +9,16 @@ use std::{
 };
 
 use wf_backend::{Backend, files::holds_secrets};
-use wf_proto::{Blob, CHUNK_BYTES, Object, Snapshot, SnapshotEntry, Value, codec, limits};
+use wf_proto::{Blob, CHUNK_BYTES, NodeId, Object, Snapshot, SnapshotEntry, Value, codec, limits};
 use wf_workflow::{
     Plan, Template,
+    kinds::Setting,
     library::thoughts,
     matching_files, normalize,
-    plan::{ROOT, Source},
+    plan::{Connection, Input, ROOT, Source},
 };
 
-use crate::{Error, Result, project::STATE_DIR};
+use crate::{Error, Result, project::STATE_DIR, repository};
 
 /// Uploads what the store lacks of the project, and returns the snapshot as a blob yet to be stored.
 pub async fn take(backend: &Backend, root: &Path, plan: &Plan, rows: &[Object]) -> Result<Blob> {
@@ -51,9 +52,21 @@ pub async fn take(backend: &Backend, root: &Path, plan: &Plan, rows: &[Object]) 
         }
     }
     entries.extend(named_by_inputs(root, plan, rows)?);
+    let history =
+        if plan.uses_git() { repository::files(root, &entries).map_err(Error::Usage)? } else { None };
+    for (path, source) in history.iter().flat_map(|(sources, _)| sources) {
+        entries.extend(path.parent().into_iter().flat_map(folders));
+        entries.insert(path.clone(), if source.is_dir() { SnapshotEntry::Folder } else { unread_file() });
+    }
+    let source = |path: &Path| {
+        history
+            .as_ref()
+            .and_then(|(sources, _)| sources.get(path).cloned())
+            .unwrap_or_else(|| root.join(path))
+    };
     let files = entries.iter().filter(|(_, entry)| matches!(entry, SnapshotEntry::File { .. }));
     let size: u64 =
-        files.filter_map(|(path, _)| root.join(path).metadata().ok()).map(|metadata| metadata.len()).sum();
+        files.filter_map(|(path, _)| source(path).metadata().ok()).map(|metadata| metadata.len()).sum();
     limits::SNAPSHOT_BYTES.check(size.try_into().unwrap_or(usize::MAX)).map_err(|refusal| {
         Error::Usage(format!(
             "{} holds {} MiB, and {refusal}; or list what tasks do not need in .wfignore",
@@ -71,7 +84,7 @@ pub async fn take(backend: &Backend, root: &Path, plan: &Plan, rows: &[Object]) 
                 root.join(path).display()
             ))
         };
-        let mut file = File::open(root.join(path)).map_err(unreadable)?;
+        let mut file = File::open(source(path)).map_err(unreadable)?;
         *executable = file.metadata().map_err(unreadable)?.permissions().mode() & 0o100 != 0;
         loop {
             let mut bytes = Vec::new();
@@ -146,9 +159,8 @@ fn named_by_inputs(root: &Path, plan: &Plan, rows: &[Object]) -> Result<BTreeMap
     let context = |row: &Object| Value::object([("parameters", row.clone().into())]);
     let mut entries = BTreeMap::new();
     for (id, node) in plan.nodes.iter().enumerate() {
-        let sources = node
-            .inputs
-            .iter()
+        let inputs = || node.inputs.iter().flat_map(Input::and_inner);
+        let sources = inputs()
             .filter_map(|input| if let Source::File(file) = &input.source { Some(file) } else { None });
         // A nested workflow's parameters are not known yet.
         let known = if plan.graph_around(id).0 == ROOT { rows } else { &[Object::new()] };
@@ -157,7 +169,25 @@ fn named_by_inputs(root: &Path, plan: &Plan, rows: &[Object]) -> Result<BTreeMap
                 .iter()
                 .filter_map(|row| file.path.render(&context(row)).ok().or_else(|| as_glob(&file.path)))
         });
-        for pattern in patterns.collect::<BTreeSet<_>>() {
+        let kinds = node
+            .input_kinds()
+            .map(|used| &used.settings)
+            .chain(node.outputs.iter().filter_map(|output| Some(&output.kind.as_ref()?.settings)));
+        let of_kinds = kinds.flat_map(|used| {
+            known.iter().filter_map(|row| named_by_kind(root, plan, id, used, &context(row)))
+        });
+        for pattern in patterns.chain(of_kinds).collect::<BTreeSet<_>>() {
+            if root
+                .join(plan.folder(id))
+                .join(format!("{pattern}-wal"))
+                .metadata()
+                .is_ok_and(|log| log.len() > 0)
+            {
+                return Err(Error::Usage(format!(
+                    "{}: `{pattern}` is open in another program, so workers would get only a part of it; close that first",
+                    node.place
+                )));
+            }
             let refuse = |cause: &str| {
                 Error::Usage(format!("{}: workers cannot read `{pattern}`: {cause}", node.place))
             };
@@ -179,6 +209,21 @@ fn named_by_inputs(root: &Path, plan: &Plan, rows: &[Object]) -> Result<BTreeMap
         }
     }
     Ok(entries)
+}
+
+/// The local artifact or SQLite file that a kind's settings name, from the workflow's folder.
+fn named_by_kind(root: &Path, plan: &Plan, id: NodeId, used: &Setting, context: &Value) -> Option<String> {
+    if let Some(Setting::Url(uri)) = used.get("uri").filter(|_| used.get("server").is_none()) {
+        let uri = uri.render(context).ok().or_else(|| as_glob(uri))?;
+        return Some(uri.trim_start_matches("file://").to_owned()).filter(|path| !path.contains("://"));
+    }
+    let name = used.templated("connection")?.required(context).ok()?.to_string();
+    let Some(connection) = plan.connections.get(&name) else {
+        return Connection::sqlite_file(&name).map(str::to_owned);
+    };
+    let file = Connection::sqlite_file(connection.url.as_deref()?)
+        .filter(|file| root.join(file).starts_with(root) && !file.starts_with('/'))?;
+    Some("../".repeat(plan.folder(id).iter().count()) + file)
 }
 
 /// `data/{{ item }}.txt` may name any of `data/*.txt`. A path that starts with a value could name anything.

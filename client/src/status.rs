@@ -11,6 +11,7 @@ use wf_proto::{
 };
 use wf_workflow::{
     Plan,
+    kinds::{Inquiry, Kind},
     plan::{
         Body, Called, ROOT, call_numbers, call_path, child_path, fallback_path, item_indexes, item_path,
         parent_path,
@@ -112,6 +113,9 @@ impl Walk<'_> {
             && record.wake_at.is_some_and(|at| at < self.now)
         {
             record.status = TaskStatus::Ready;
+        }
+        if record.pause.is_some() && record.status != TaskStatus::Ready {
+            record.status = TaskStatus::Waiting;
         }
         let stored = record.status;
         let mut explain = |status, reason: String| (record.status, record.reason) = (status, Some(reason));
@@ -242,7 +246,13 @@ impl Client {
             .flatten()
             .map(|(key, value)| (&**key, value.clone()));
         let more = [("outputs", view.mask.value(self.outputs(&view.run).await?)), ("tasks", tasks.into())];
-        Ok(Value::object(view.run.summary().into_iter().chain(about).chain(more)))
+        let open = if view.run.state.progress.asking > 0 {
+            self.shown_questions(&view.run).await?
+        } else {
+            Vec::new()
+        };
+        let questions = (!open.is_empty()).then(|| ("questions", open.iter().map(question_json).collect()));
+        Ok(Value::object(view.run.summary().into_iter().chain(about).chain(more).chain(questions)))
     }
 
     async fn task_json(
@@ -271,6 +281,19 @@ impl Client {
         let names = names.into_iter().filter_map(|(key, name)| Some((key, name?.into())));
         Ok(Value::object(fields.into_iter().chain(usage).chain(cached).chain(names).chain(about)))
     }
+}
+
+fn question_json(inquiry: &Inquiry) -> Value {
+    let own = [
+        ("task", inquiry.task.as_str().into()),
+        ("name", inquiry.name.as_str().into()),
+        ("type", inquiry.kind.name().into()),
+        ("asked_at", inquiry.asked_at.to_string().into()),
+        ("deadline", inquiry.deadline.map(|deadline| deadline.to_string()).into()),
+    ];
+    Value::object(
+        own.into_iter().chain(inquiry.given.0.fields().map(|(name, value)| (&**name, value.clone()))),
+    )
 }
 
 pub fn result_json(id: &RunId, status: RunStatus, outputs: Value, error: Option<&TaskError>) -> Value {

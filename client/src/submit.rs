@@ -57,6 +57,8 @@ impl Client {
             trace: RunTrace::default(),
             is_served: false,
             reloaded_at: Timestamp::default(),
+            retention: plan.retention,
+            listens: plan.listens(),
         })
     }
 
@@ -117,6 +119,7 @@ impl Client {
             start,
             end: self.backend.store.now(),
             attributes: vec![("wf.run.id", run.as_str().into())],
+            custom: None,
             error: None,
         });
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use wf_backend::{Cursor, layout};
-use wf_proto::{LogChunk, RunId, RunStatus, codec};
+use wf_proto::{LogChunk, RunId, RunState, RunStatus, codec};
 
 use crate::{Client, Error, Result, Run};
 
@@ -16,7 +16,7 @@ impl Client {
         &self,
         id: &RunId,
         command: Option<&str>,
-        is_enough: impl Fn(RunStatus) -> bool,
+        is_enough: impl Fn(&RunState) -> bool,
     ) -> Result<Run> {
         let mut logs = vec![(layout::events(id), Cursor::default())];
         if self.backend.is_for_served() {
@@ -50,16 +50,18 @@ impl Client {
         &self,
         id: &RunId,
         command: Option<&str>,
-        is_enough: impl Fn(RunStatus) -> bool,
+        is_enough: impl Fn(&RunState) -> bool,
     ) -> Result<Option<Run>> {
         let was_ownerless = self.backend.is_ownerless(id);
         let is_applied = self.is_applied(id, command).await?;
         let mut run = self.run(id).await?.ok_or_else(|| Error::Pruned(id.clone()))?;
-        if !is_applied && was_ownerless {
+        // With no process, a deadline passes unseen.
+        let is_stuck =
+            run.state.status == RunStatus::Waiting && !is_enough(&run.state) && self.backend.is_ownerless(id);
+        if was_ownerless && (!is_applied || is_stuck) {
             run.state.status = RunStatus::Interrupted;
         }
-        let is_over =
-            run.state.status == RunStatus::Interrupted || (is_applied && is_enough(run.state.status));
+        let is_over = run.state.status == RunStatus::Interrupted || (is_applied && is_enough(&run.state));
         Ok(is_over.then_some(run))
     }
 

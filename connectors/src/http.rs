@@ -1,8 +1,12 @@
 //! The one HTTP client.
 
-use std::{error::Error, sync::LazyLock, time::Duration};
+use std::{
+    error::Error,
+    sync::LazyLock,
+    time::{Duration, SystemTime},
+};
 
-use reqwest::{Client, redirect::Policy};
+use reqwest::{Client, header::HeaderMap, redirect::Policy};
 use wf_proto::{ErrorCode, TaskError};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
@@ -27,4 +31,15 @@ pub fn client() -> Result<&'static Client, TaskError> {
 pub fn root_cause(error: &(dyn Error + 'static)) -> String {
     let chain = std::iter::successors(Some(error), |&error| error.source());
     chain.last().map(ToString::to_string).unwrap_or_default()
+}
+
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let header = |name: &str| headers.get(name)?.to_str().ok();
+    let seconds = |name: &str, scale: f64| {
+        Duration::try_from_secs_f64(header(name)?.trim().parse::<f64>().ok()? * scale).ok()
+    };
+    seconds("retry-after-ms", 0.001).or_else(|| seconds("retry-after", 1.0)).or_else(|| {
+        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header("retry-after")?).ok()?;
+        SystemTime::from(date).duration_since(SystemTime::now()).ok()
+    })
 }

@@ -2,7 +2,7 @@
 
 use rmcp::{
     RoleClient, ServiceError, ServiceExt,
-    model::CallToolRequestParams,
+    model::{CallToolRequestParams, ReadResourceRequestParams},
     service::RunningService,
     transport::{
         IntoTransport, StreamableHttpClientTransport,
@@ -42,12 +42,41 @@ impl Mcp {
     }
 
     pub async fn tools(&self) -> Result<Vec<ToolSpec>, TaskError> {
+        if self.0.peer_info().is_some_and(|server| {
+            server.capabilities.tools.is_none() && server.capabilities.resources.is_some()
+        }) {
+            return Ok(Vec::new());
+        }
         let tools = self.0.list_all_tools().await.map_err(unreachable)?.into_iter().map(|tool| ToolSpec {
             name: tool.name.into(),
             description: tool.description.unwrap_or_default().into(),
             parameters: serde_json::Value::Object((*tool.input_schema).clone()).into(),
         });
         Ok(tools.collect())
+    }
+
+    /// Text, or JSON where its type says so, or `{uri, media_type, data}` for bytes. A list if it has several parts.
+    pub async fn read(&self, uri: &str) -> Result<Value, TaskError> {
+        let found = match self.0.read_resource(ReadResourceRequestParams::new(uri)).await {
+            Err(ServiceError::McpError(refusal)) => {
+                return Err(ErrorCode::NotFound.because(format!("`{uri}`: {}", refusal.message)));
+            }
+            answer => answer.map_err(unreachable)?,
+        };
+        let parts = found.contents.iter().map(|part| {
+            let part = Value::from(serde_json::to_value(part).unwrap_or_default());
+            let is_json = part.at("mimeType").to_string().ends_with("json");
+            match part.at("text").as_str() {
+                Some(text) if is_json => Value::from_json(text.as_bytes()).unwrap_or_else(|_| text.into()),
+                Some(text) => text.into(),
+                None => Value::object(
+                    [("uri", "uri"), ("media_type", "mimeType"), ("data", "blob")]
+                        .map(|(name, field)| (name, part.at(field).clone())),
+                ),
+            }
+        });
+        let mut parts: Vec<Value> = parts.collect();
+        Ok(if parts.len() == 1 { parts.remove(0) } else { parts.into() })
     }
 
     /// The inner error is the tool's own, for the model to read.

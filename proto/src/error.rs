@@ -109,6 +109,13 @@ impl TaskError {
     /// The detail that holds the last lines of the task's log.
     pub const LOG_TAIL: &str = "log_tail";
 
+    /// The detail that names the input or output whose service has failed. Such a call has had its own retries.
+    pub const AT: &str = "at";
+    /// The detail that holds the task's `error` outputs.
+    pub const OUTPUTS: &str = "outputs";
+    /// The detail that, if false, rules out any retry.
+    pub const RECOVERABLE: &str = "recoverable";
+
     pub fn timeout(limit: std::time::Duration) -> Self {
         ErrorCode::Timeout.because(format!("timed out after {}", crate::format_duration(limit)))
     }

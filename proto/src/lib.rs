@@ -13,6 +13,7 @@ pub mod measure;
 mod message;
 pub mod model;
 mod packed;
+mod query;
 mod record;
 mod status;
 mod time;
@@ -24,14 +25,15 @@ pub use ids::{Hash, NodeId, RunId, Token};
 pub use lane::{Lane, Pool, SlotKind, Slots, check_name};
 pub use mask::{Mask, first_line, shorten};
 pub use message::{
-    Call, Calls, Command, Delivery, FileEvent, Inbound, LogChunk, Member, Outcome, OutputFile, Phase, Report,
-    Resume, Role,
+    Call, Calls, ChunkEnd, Command, Delivery, FileEvent, Inbound, LogChunk, Member, Mishap, Outcome,
+    OutputFile, Phase, Report, Resume, Role,
 };
 pub use model::{Budget, Dollars, Model, Provider, Usage};
 pub use packed::{Blob, Packed, Packer};
+pub use query::Query;
 pub use record::{
-    Batch, CHUNK_BYTES, Fingerprint, MapProgress, Opened, PAGE_ITEMS, Progress, Project, RunSpec, RunState,
-    SealedPage, Snapshot, SnapshotEntry, Tally, TaskRecord,
+    Batch, CHUNK_BYTES, Fingerprint, MapProgress, Opened, PAGE_ITEMS, Pause, Progress, Project, RunSpec,
+    RunState, SealedPage, Skip, Snapshot, SnapshotEntry, Tally, TaskRecord,
 };
 pub use status::{RunStatus, TaskStatus};
 pub use time::{Timestamp, format_duration};
@@ -40,4 +42,11 @@ pub use value::{Object, Value};
 /// For `skip_serializing_if`: fields at their default take no room in the store.
 pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
+}
+
+/// As one part of a URL's path or query.
+pub fn percent_encode(text: &str) -> String {
+    use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
+    utf8_percent_encode(text, RESERVED).to_string()
 }

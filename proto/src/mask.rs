@@ -1,12 +1,16 @@
 //! Replaces given texts wherever they appear.
 
 use aho_corasick::{AhoCorasick, MatchKind};
+use base64::{Engine, prelude::BASE64_STANDARD_NO_PAD};
 
 use crate::{Object, TaskError, Value};
 
 pub(crate) const MASK: &str = "***";
 /// A shorter text is masked only where it is a whole value; inside others, it would be everywhere.
 const SHORTEST_SOUGHT: usize = 3;
+
+/// A shorter line of a secret, such as `},`, tells nothing.
+const SHORTEST_LINE: usize = 8;
 
 const CUT: &str = "…";
 const LONGEST_SHORTENED: usize = 2000;
@@ -50,6 +54,20 @@ impl Mask {
     pub fn of_keys(keys: impl IntoIterator<Item = String>) -> Self {
         let has_marks = |key: &str| key.starts_with("sk-") || key.contains(|c: char| c.is_ascii_digit());
         Self::new(keys.into_iter().filter(|key| key.len() >= 16 || (key.len() >= 8 && has_marks(key))))
+    }
+
+    /// Also masks `secret`, line by line too, and as JSON, a URL or Base64 spell it.
+    #[must_use]
+    pub fn and_secret(&self, secret: &str) -> Self {
+        let json = Value::from(secret).to_json();
+        let spellings = [
+            secret.to_owned(),
+            json[1..json.len() - 1].to_owned(),
+            crate::percent_encode(secret),
+            BASE64_STANDARD_NO_PAD.encode(secret),
+        ];
+        let lines = secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE);
+        Self::new(self.secrets.iter().cloned().chain(spellings).chain(lines.map(str::to_owned)))
     }
 
     /// Masks every text and number in the values, also line by line and as JSON or Mustache spell it.

@@ -23,12 +23,26 @@ pub enum Measure {
     Claimed(Lane, Duration),
     /// A claimed delivery has left its slot.
     Released(Lane),
+    /// By a `metrics` output.
+    Custom {
+        name: String,
+        kind: MetricKind,
+        value: f64,
+        tags: Vec<(String, String)>,
+    },
     /// How things stand in one scheduler.
     Standing {
         partitions: usize,
         runs: usize,
         lanes: Vec<LaneLoad>,
     },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum MetricKind {
+    Counter,
+    Gauge,
+    Histogram,
 }
 
 #[derive(Debug, Clone, PartialEq)]

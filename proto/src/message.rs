@@ -6,8 +6,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Hash, NodeId, Opened, Packed, Pool, Project, RunId, RunSpec, Slots, TaskError, Timestamp, Token, Usage,
-    is_default,
+    Hash, NodeId, Opened, Packed, Pause, Pool, Project, RunId, RunSpec, Skip, Slots, TaskError, Timestamp,
+    Token, Usage, is_default,
 };
 
 /// The part of a task that is to be done.
@@ -30,6 +30,28 @@ pub enum Phase {
     Close,
     /// Make a failed task's outputs from those of its fallback.
     StandIn,
+    /// Send what `on_error.notify` lists for this.
+    Notify(Mishap),
+}
+
+/// What `on_error.notify` tells of.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Mishap {
+    Failure,
+    /// An attempt has failed, and another one or a fallback follows.
+    Retry,
+    Recovery,
+}
+
+impl Mishap {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Failure => "failure",
+            Self::Retry => "retry",
+            Self::Recovery => "recovery",
+        }
+    }
 }
 
 /// One hand-over of work. Its run and token travel beside it, in the message's headers.
@@ -92,6 +114,12 @@ pub enum Outcome {
         until: Timestamp,
         reason: String,
     },
+    /// The same, but only once it is woken, or at its deadline.
+    Asked {
+        deadline: Option<Timestamp>,
+        pause: Pause,
+        reason: String,
+    },
     /// Run these tasks inside this one, and then deliver the same attempt again. Its checkpoint is then
     /// `{conversation, ended}`, with `{number, value}` or `{number, error}` for each call.
     Called(Calls),
@@ -130,6 +158,8 @@ pub struct Report {
     pub usage: Usage,
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_cached: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub skips: Vec<Skip>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -137,6 +167,10 @@ pub struct Report {
 pub enum Command {
     Cancel,
     Resume(Box<Resume>),
+    /// There is an answer for the task at this path.
+    Answered(String),
+    /// There is a new signal.
+    Signalled,
 }
 
 /// Every resume runs what has not finished. This says what else it does.
@@ -186,6 +220,19 @@ pub enum Inbound {
         token: Token,
         usage: Usage,
     },
+    /// A task that goes on has a chunk for its `on_chunk`.
+    Chunk {
+        run: RunId,
+        token: Token,
+        call: Call,
+    },
+}
+
+/// How a call of `on_chunk` has ended.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct ChunkEnd {
+    pub number: usize,
+    pub error: Option<TaskError>,
 }
 
 /// A piece of what a task printed.

@@ -1,11 +1,11 @@
 //! What the store holds about runs and tasks.
 
-use std::{path::PathBuf, sync::Arc};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Calls, Hash, Packed, Pool, RunStatus, TaskError, TaskStatus, Timestamp, Token, Usage, is_default,
+    Calls, Hash, Mishap, Packed, Pool, RunStatus, TaskError, TaskStatus, Timestamp, Token, Usage, is_default,
     trace::RunTrace,
 };
 
@@ -38,6 +38,12 @@ pub struct RunSpec {
     /// When a reload last read the files of a run that works in place. Code that was loaded before then is not to run it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub reloaded_at: Timestamp,
+    /// `wf prune` removes the run this long after its end, whatever age it is told.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub retention: Option<Duration>,
+    /// It has tasks that take signals.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub listens: bool,
 }
 
 /// The runs of one `--each`, whether or not they have been started.
@@ -103,6 +109,16 @@ pub struct RunState {
     pub error: Option<TaskError>,
 }
 
+impl RunState {
+    /// Whether there is no point in waiting for it with nobody to ask. A question that soon expires is waited out.
+    pub fn rests(&self, now: Timestamp) -> bool {
+        const SOON: Duration = Duration::from_secs(10);
+        self.status.has_ended()
+            || (self.status == RunStatus::Waiting
+                && self.progress.deadline.is_none_or(|deadline| deadline > now + SOON))
+    }
+}
+
 /// Enough to show a run's progress without reading its tasks.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -113,6 +129,12 @@ pub struct Progress {
     pub not_run: usize,
     /// The tasks known so far that have not ended. It grows when a map opens.
     pub remaining: usize,
+    /// The tasks that wait for a person or a signal.
+    #[serde(skip_serializing_if = "is_default")]
+    pub asking: usize,
+    /// When the first of those gives up, while the run is waiting.
+    #[serde(skip_serializing_if = "is_default")]
+    pub deadline: Option<Timestamp>,
     /// The pools that it has deliveries for.
     #[serde(skip_serializing_if = "is_default")]
     pub pools: Vec<Pool>,
@@ -190,6 +212,20 @@ pub struct TaskRecord {
     /// When a delay ends, or when a task that holds others times out.
     #[serde(skip_serializing_if = "is_default")]
     pub wake_at: Option<Timestamp>,
+    /// Its delivery was suspended, and is made again when this has come.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pause: Option<Pause>,
+    /// An answer or signal has come that its delivery may not have seen.
+    #[serde(skip_serializing_if = "is_default")]
+    pub is_woken: bool,
+    /// Of its timeout, whose clock stands while a task inside it asks.
+    #[serde(skip_serializing_if = "is_default")]
+    pub time_left: Option<Duration>,
+    /// It goes on to its `outputs` or its `error` once a worker has told of this.
+    #[serde(skip_serializing_if = "is_default")]
+    pub notice: Option<Mishap>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub skips: Vec<Skip>,
     #[serde(skip_serializing_if = "is_default")]
     pub started_at: Option<Timestamp>,
     /// When the task could first have started. Kept only for its span, which a takeover may have to send again.
@@ -254,13 +290,32 @@ pub struct TaskRecord {
 impl TaskRecord {
     /// A pending task may have a record too: what a resume has left it.
     pub fn has_begun(&self) -> bool {
-        self.status != TaskStatus::Pending || self.token.is_some()
+        self.status != TaskStatus::Pending
+            || self.token.is_some()
+            || self.pause.is_some()
+            || self.notice.is_some()
     }
 
     /// Whether it has failed, and fails what holds it.
     pub fn is_unhandled_failure(&self) -> bool {
         self.status == TaskStatus::Failed && !self.handled
     }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Pause {
+    Timer,
+    Person,
+    Signal,
+}
+
+/// What a `skip` output has said.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Skip {
+    /// With none, all that follow.
+    pub tasks: Vec<Arc<str>>,
+    pub reason: String,
 }
 
 /// What a task that holds others worked out when it began. It stays the same through resumes.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 pub enum TaskStatus {
     #[default]
     Pending,
-    /// For other tasks, or suspended until a time.
+    /// For other tasks, a time or a person.
     Waiting,
     /// For a slot. A step stays `Ready` in the store while it runs; its claim tells the two apart.
     Ready,
@@ -28,8 +28,8 @@ impl TaskStatus {
         match self {
             // Straight to its end if it is found unchanged, or mirrors a call of itself.
             Pending => matches!(next, Ready | Running) || next.has_ended(),
-            Ready => matches!(next, Running | Waiting | Retrying | Completed | Failed | Aborted | Cancelled),
-            Running => matches!(next, Retrying | Completed | Failed | Aborted | Cancelled),
+            Ready => matches!(next, Running | Waiting | Retrying) || next.has_ended(),
+            Running => next == Retrying || next.has_ended(),
             Waiting | Retrying => matches!(next, Ready | Running | Aborted | Cancelled),
             // Only a resume leads out of these, and it starts the task anew.
             Completed | Failed | Skipped | Aborted | Cancelled => false,
@@ -61,6 +61,8 @@ impl TaskStatus {
 pub enum RunStatus {
     #[default]
     Running,
+    /// Nothing of it moves until a person answers or a signal comes.
+    Waiting,
     /// Never stored: an embedded run that is `Running`, but that no process owns.
     Interrupted,
     Completed,
@@ -76,6 +78,7 @@ impl RunStatus {
     pub fn name(self) -> &'static str {
         match self {
             Self::Running => "running",
+            Self::Waiting => "waiting",
             Self::Interrupted => "interrupted",
             Self::Completed => "completed",
             Self::Failed => "failed",

@@ -19,6 +19,15 @@ impl Timestamp {
     }
 }
 
+impl std::str::FromStr for Timestamp {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let time = text.trim().parse::<jiff::Timestamp>().map(|time| Self(time.as_microsecond()));
+        time.map_err(|_| format!("`{text}` is no time with an offset, such as 2030-01-31T17:00:00Z"))
+    }
+}
+
 impl Add<Duration> for Timestamp {
     type Output = Self;
 

@@ -85,8 +85,18 @@ pub struct Span {
     pub start: Timestamp,
     pub end: Timestamp,
     pub attributes: Vec<(&'static str, Value)>,
+    pub custom: Option<Box<CustomSpan>>,
     /// The error's code. Messages stay out, as they may quote prompts and replies.
     pub error: Option<&'static str>,
+}
+
+/// What a `trace_span` output adds.
+#[derive(Debug, Clone, PartialEq)]
+pub struct CustomSpan {
+    /// An object.
+    pub attributes: Value,
+    /// Each with its name and attributes.
+    pub events: Vec<(Timestamp, String, Value)>,
 }
 
 /// Takes finished spans. The default drops them, and costs nothing.

@@ -46,6 +46,25 @@ impl Value {
         self.as_object()?.get(field)
     }
 
+    /// The field at a path such as `auth.type`, or null.
+    pub fn at(&self, path: &str) -> &Self {
+        path.split('.').try_fold(self, |value, field| value.get(field)).unwrap_or(&Self::Null)
+    }
+
+    /// A list's items, nothing for null, or else the value alone.
+    pub fn items(&self) -> &[Self] {
+        match self {
+            Self::List(items) => items,
+            Self::Null => &[],
+            single => std::slice::from_ref(single),
+        }
+    }
+
+    /// An object's fields. Other values have none.
+    pub fn fields(&self) -> impl Iterator<Item = (&Arc<str>, &Self)> + Clone {
+        self.as_object().into_iter().flatten()
+    }
+
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)
     }

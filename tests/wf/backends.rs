@@ -177,6 +177,7 @@ async fn a_delivery_is_claimed_and_finished_once(backend: Backend, _: Arc<dyn Qu
     let finish = |token: usize, claim| {
         let report = Report {
             is_cached: false,
+            skips: Vec::new(),
             label: None,
             token: tokens[token].clone(),
             outcome: Outcome::Passed,

@@ -11,6 +11,8 @@ fn the_yaml_in_the_docs_validates() {
         .unwrap()
         .flatten()
         .map(|entry| entry.path())
+        // These need a project around them, and are run.
+        .filter(|page| !page.ends_with("inputs.md") && !page.ends_with("outputs.md"))
         .chain([root.join("README.md")]);
     let text: String = pages.map(|page| fs::read_to_string(page).unwrap()).collect();
     let blocks: Vec<&str> =

@@ -20,6 +20,7 @@ mod examples;
 mod faults;
 mod files;
 mod graphs;
+mod kinds;
 mod maps;
 mod mcp;
 mod mocks;

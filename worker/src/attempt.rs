@@ -1,17 +1,30 @@
 //! What an executor is given.
 
 use std::{
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock},
     time::{Duration, Instant},
 };
 
 use tokio_util::sync::CancellationToken;
-use wf_backend::Claim;
-use wf_proto::{Delivery, ErrorCode, Outcome, RunId, TaskError, Token, Value, trace::SpanRef};
-use wf_workflow::{Context, Plan, Site, plan::Node};
+use wf_backend::{Claim, persist};
+use wf_proto::{
+    Delivery, ErrorCode, Outcome, Packed, RunId, TaskError, Timestamp, Token, Usage, Value, trace::SpanRef,
+};
+use wf_workflow::{
+    Context, Plan, Site,
+    kinds::Given,
+    plan::{Input, Name, Node},
+};
 
 use crate::{
-    Worker, delivery::Yield, log::TaskLog, output_files::OutputFiles, python::Environment, workspace::Place,
+    Worker,
+    delivery::Yield,
+    kinds::{Chunks, Kept, Said},
+    locked,
+    log::TaskLog,
+    output_files::OutputFiles,
+    python::Environment,
+    workspace::Place,
 };
 
 /// How long a stopped task still waits for the store to take what it has paid for.
@@ -37,6 +50,22 @@ pub struct Attempt<'a> {
     pub environment: Option<Arc<Environment>>,
     /// The time that counts towards the timeout: that of its work, and not of its waits.
     pub elapsed: Mutex<Duration>,
+    /// Read from the store when it is first needed.
+    pub kept: tokio::sync::Mutex<Option<Box<Kept>>>,
+    pub pending: Mutex<Pending>,
+    pub said: Mutex<Said>,
+    /// Set if it has an `on_chunk`.
+    pub chunks: OnceLock<Box<Chunks>>,
+}
+
+/// What its inputs leave to be seen to.
+#[derive(Default)]
+pub struct Pending {
+    /// By calls for embeddings and summaries.
+    pub usage: Usage,
+    /// For each `cache` input that was stale: its name, its fallback, its fields and what that sees.
+    pub refreshes: Vec<(Name, Input, Given, Context)>,
+    pub uploads: Vec<tempfile::TempDir>,
 }
 
 /// What a stopped attempt ends with. It is never reported.
@@ -45,19 +74,43 @@ pub fn stopped() -> TaskError {
 }
 
 impl Attempt<'_> {
-    /// Makes the task's outputs from its result.
+    /// Makes the task's outputs from its result; or, if they are yet to be delivered, checks that they can be.
     pub fn complete(&self, result: Value, left: &mut Yield) -> Result<Outcome, TaskError> {
-        let result = self.worker.executors.mask.value(result);
-        let outputs =
-            self.node.deliver_outputs(&result, &mut left.packer, &mut |output, content, packer| {
-                self.files.deliver(output, content, packer)
-            })?;
+        let result = self.log.mask().value(result);
+        let outputs = if self.delivers() {
+            self.node.check_result(&result).map(|()| Packed::default())?
+        } else {
+            if self.node.schemas_for("output").next().is_some() {
+                self.node.check_result(&result)?;
+            }
+            self.plain_outputs(&result, &mut left.packer)?
+        };
         left.result = Some(result);
         Ok(Outcome::Completed { outputs })
     }
 
+    pub fn now(&self) -> Timestamp {
+        self.worker.backend.store.now()
+    }
+
+    /// Repeats an operation on the store until that answers, or the task is stopped.
+    pub async fn stored<T, F: Future<Output = wf_backend::Result<T>>>(
+        &self,
+        operation: impl FnMut() -> F,
+    ) -> Result<T, TaskError> {
+        Ok(self.stop.run_until_cancelled(Box::pin(persist(operation))).await.ok_or_else(stopped)??)
+    }
+
+    pub fn pending(&self) -> MutexGuard<'_, Pending> {
+        locked(&self.pending)
+    }
+
+    pub fn said(&self) -> MutexGuard<'_, Said> {
+        locked(&self.said)
+    }
+
     fn clock(&self) -> MutexGuard<'_, Duration> {
-        self.elapsed.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.elapsed)
     }
 
     pub fn elapsed(&self) -> Duration {

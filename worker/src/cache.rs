@@ -71,7 +71,7 @@ impl Attempt<'_> {
     ) -> Result<Outcome, TaskError> {
         let key = self.cache_key(step)?;
         let entry = match self.look_up(&key, age).await? {
-            Ok(entry) => entry.filter(|entry| self.files.restore_collected(&entry.files).is_ok()),
+            Ok(entry) => entry.filter(|entry| self.restore_collected(&entry.files).is_ok()),
             Err(suspended) => return Ok(suspended),
         };
         // A result that does not give this task's outputs is no use to it.
@@ -82,7 +82,7 @@ impl Attempt<'_> {
             return Ok(completed);
         }
         let outcome = self.execute(step, checkpoint, left).await?;
-        let entry = left.result.as_ref().zip(self.files.read_collected());
+        let entry = left.result.as_ref().zip(self.read_collected());
         left.for_cache = entry.map(|(result, files)| (key, Entry { result: result.to_json(), files }));
         Ok(outcome)
     }
@@ -104,7 +104,7 @@ impl Attempt<'_> {
 
     /// With the server that it goes to, or the project and code of the program.
     fn spell_out(&self, request: &Request) -> Bytes {
-        let Request { model, system, messages, tools, temperature, max_tokens, schema, .. } = request;
+        let Request { model, system, messages, tools, temperature, max_tokens, schema, extras, .. } = request;
         let (root, server) =
             (&self.place.work, model.command.is_empty().then(|| wf_connectors::model::server_of(model)));
         let program = server
@@ -120,6 +120,7 @@ impl Attempt<'_> {
             temperature,
             max_tokens,
             schema,
+            extras,
         ))
     }
 
@@ -154,7 +155,7 @@ impl Attempt<'_> {
                 codec::encode(&(place, &function.module, &function.name, arguments, inputs, code))
             }
         };
-        Ok(Hash::of(&codec::encode(&(self.node.kind(), what, self.files.collected_names()))))
+        Ok(Hash::of(&codec::encode(&(self.node.kind(), what, self.collected_names()))))
     }
 }
 

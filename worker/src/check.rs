@@ -5,20 +5,48 @@ use std::{
     path::Path,
 };
 
-use wf_proto::{ErrorCode, NodeId, Pool, Provider, TaskError};
+use wf_proto::{ErrorCode, NodeId, Pool, Provider, TaskError, environment};
 use wf_workflow::{
     Plan,
+    kinds::{InputKind, OutputKind},
     plan::{Node, Step},
 };
 
 use crate::{
     Executors,
+    kinds::check_query,
     log::TaskLog,
     prompt::check_program,
     tools::mcp::{Server, servers_of},
 };
 
 const MOST_SHOWN: usize = 20;
+
+/// The variables that hold the task's secrets are set, and so are the keys of its embedding models.
+fn check_kinds(plan: &Plan, id: NodeId) -> Result<(), TaskError> {
+    let (node, is_set) = (&plan.nodes[id], |name: &str| {
+        environment::variable(name).is_some_and(|value| !value.trim().is_empty())
+    });
+    if plan.mocks.is_some() {
+        return Ok(());
+    } else if let Some((name, _)) =
+        plan.secrets.iter().find(|(name, needers)| needers.binary_search(&id).is_ok() && !is_set(name))
+    {
+        return Err(ErrorCode::Authentication.because(format!(
+            "{name} is not set, and this task reads a secret from it; set it where tasks run"
+        )));
+    }
+    let readers = node
+        .input_kinds()
+        .filter(|used| used.kind == InputKind::VectorStore || used.may_be("mode", "semantic"))
+        .map(|used| &used.settings);
+    let writers = node.outputs_of_kind(OutputKind::VectorEmbedding).map(|(_, used)| &used.settings);
+    let names = readers.chain(writers).filter_map(|used| match used.get("embedding_model") {
+        Some(_) => used.fixed("embedding_model").map(|name| name.to_string()),
+        None => plan.models.embedding.clone(),
+    });
+    names.into_iter().try_for_each(|name| wf_connectors::model::check(&plan.models.resolve(Some(&name))?))
+}
 
 impl Executors {
     /// Looks at every task of `pool`, or of any, but the `finished` ones and those inside them.
@@ -66,6 +94,7 @@ impl Executors {
                 }
                 _ => Ok(()),
             };
+            let checked = checked.and_then(|()| check_query(node)).and_then(|()| check_kinds(plan, id));
             if let Err(mut error) = checked {
                 self.mask.error(&mut error);
                 let traceback =

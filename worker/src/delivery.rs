@@ -6,22 +6,22 @@ use futures_util::FutureExt;
 use tokio_util::sync::CancellationToken;
 use wf_backend::{Announcement, Claim, Message, Result, Txn, layout, persist};
 use wf_proto::{
-    Delivery, ErrorCode, FileEvent, Hash, LogChunk, Outcome, OutputFile, Packer, Phase, Report, TaskError,
-    Usage, Value,
+    Delivery, ErrorCode, FileEvent, Hash, LogChunk, Outcome, OutputFile, Packer, Phase, Report, Skip,
+    TaskError, Usage, Value,
     codec::DecodeError,
     environment,
     trace::{Span, SpanKind, SpanRef},
 };
 use wf_workflow::{
     Context, Plan, Site,
-    plan::{Node, Source, Step, Tool},
+    kinds::traits,
+    plan::{Input, Node, Source, Step, Tool},
 };
 
 use crate::{
     attempt::{self, Attempt},
     cache,
     log::TaskLog,
-    output_files::OutputFiles,
     session::Session,
     workspace::Place,
 };
@@ -48,8 +48,11 @@ pub struct Yield {
     /// The result is from the cache.
     pub is_cached: bool,
     pub for_cache: Option<(Hash, cache::Entry)>,
-    label: Option<String>,
-    files: Vec<OutputFile>,
+    pub label: Option<String>,
+    pub files: Vec<OutputFile>,
+    pub skips: Vec<Skip>,
+    /// Written with the report.
+    pub also: Txn,
     /// Nothing in the workflow is sensitive.
     is_public: bool,
 }
@@ -93,10 +96,10 @@ impl Session {
         let panicked =
             |_| Err(ErrorCode::Internal.because("wf failed while running this task; please report it"));
         let mut outcome = executed.unwrap_or_else(panicked).unwrap_or_else(Outcome::from);
-        if let Outcome::Suspended { reason, .. } = &mut outcome {
-            *reason = worker.executors.mask.text(reason);
+        if let Outcome::Suspended { reason, .. } | Outcome::Asked { reason, .. } = &mut outcome {
+            *reason = log.mask().text(reason);
         } else if let Outcome::Failed { error, .. } = &mut outcome {
-            worker.executors.mask.error(error);
+            log.mask().error(error);
             if let Some(tail) = log.tail() {
                 error.details.insert(TaskError::LOG_TAIL.into(), tail.into());
             }
@@ -125,16 +128,18 @@ impl Session {
             label: left.label,
             usage: left.usage,
             is_cached: left.is_cached,
+            skips: left.skips,
         };
         let is_step = claimed.delivery.as_ref().is_ok_and(|delivery| delivery.phase == Phase::Execute);
         let announced = (is_step
             && !worker.backend.is_embedded()
-            && !matches!(report.outcome, Outcome::Suspended { .. } | Outcome::Called(_)))
+            && matches!(report.outcome, Outcome::Completed { .. } | Outcome::Failed { .. }))
         .then(|| report.outcome.clone());
         let mut txn = worker.backend.finishing(&message.run, claim, report);
         left.files
             .into_iter()
             .for_each(|file| txn.append(&layout::files(&message.run), &FileEvent::Written(file)));
+        txn.extend(left.also);
         txn.add_packed(&message.run, left.packer);
         left.for_cache.iter().for_each(|(key, entry)| txn.cache(key, entry, &message.run, store.now()));
         add_output(&mut txn, output);
@@ -193,69 +198,36 @@ impl Session {
             env: environment::variable,
         };
 
-        let step = match (&delivery.phase, node.step()) {
-            (Phase::Check { finished }, _) => {
-                // Boxed here and elsewhere, or every delivery would be as large as its rarest part.
-                let checking = worker.executors.check(
-                    &plan,
-                    plan.pool_to_check().filter(|_| !worker.backend.is_embedded()),
-                    finished,
-                    code,
-                    work,
-                );
-                return stop
-                    .run_until_cancelled(Box::pin(checking))
-                    .await
-                    .ok_or_else(attempt::stopped)?
-                    .map(|()| Outcome::Passed)
-                    .map_err(|mut error| {
-                        if code != work && error.message.contains("No module named") {
-                            error.message += "\nworkers get no file that .gitignore or .wfignore lists";
-                        }
-                        error
-                    });
-            }
-            (Phase::Execute, Some(step)) => step,
-            (phase, _) => return Ok(plan.evaluate(delivery.node, phase, scope, site, &mut left.packer)),
-        };
-        let context = Context::new(node, &Phase::Execute, scope, site)?;
-        left.label = node.label(&context).map(|label| worker.executors.mask.text(&label));
-        // Before the task can print them.
-        let mut hiding = Txn::default();
-        hiding.add_packed(
-            &message.run,
-            Packer {
-                sensitive: context.sensitive(node).map(|value| worker.executors.mask.value(value)).collect(),
-                ..Packer::default()
-            },
-        );
-        if !hiding.writes.is_empty() {
-            stop.run_until_cancelled(persist(|| worker.backend.store.commit(hiding.clone())))
+        if let Phase::Check { finished } = &delivery.phase {
+            // Boxed here and elsewhere, or every delivery would be as large as its rarest part.
+            let checking = worker.executors.check(
+                &plan,
+                plan.pool_to_check().filter(|_| !worker.backend.is_embedded()),
+                finished,
+                code,
+                work,
+            );
+            return stop
+                .run_until_cancelled(Box::pin(checking))
                 .await
-                .ok_or_else(attempt::stopped)??;
+                .ok_or_else(attempt::stopped)?
+                .map(|()| Outcome::Passed)
+                .map_err(|mut error| {
+                    if code != work && error.message.contains("No module named") {
+                        error.message += "\nworkers get no file that .gitignore or .wfignore lists";
+                    }
+                    error
+                });
         }
-        let executors = &worker.executors;
-        let preparing = async {
-            let files = match node.outputs.iter().any(|output| output.file.is_some()) {
-                true => {
-                    Box::pin(OutputFiles::reserve(
-                        worker,
-                        &message.run,
-                        node,
-                        &context,
-                        &place,
-                        plan.folder(delivery.node),
-                    ))
-                    .await?
-                }
-                false => OutputFiles::default(),
-            };
-            let requirements = plan.requirements.as_deref().filter(|_| runs_code(node));
-            Ok::<_, TaskError>((files, executors.environments.get(code, requirements).await?))
-        };
-        let (files, environment) =
-            stop.run_until_cancelled(preparing).await.ok_or_else(attempt::stopped)??;
-        let attempt = Attempt {
+        if !plan.secrets.is_empty() {
+            log.set_mask(worker.executors.mask_for(&plan));
+        }
+        // A chunk that fails stops its stream, and that is still reported.
+        let own_stop = node.streams().then(|| stop.child_token());
+        if own_stop.is_some() {
+            left.also.delete(&layout::kept(&message.run), message.token.as_str());
+        }
+        let mut attempt = Attempt {
             worker,
             run: &message.run,
             token: &message.token,
@@ -263,26 +235,21 @@ impl Session {
             delivery,
             plan: &plan,
             node,
-            context,
+            context: Context::before_inputs(node, &delivery.phase, scope, site),
             site,
             place: &place,
             log,
-            stop,
+            stop: own_stop.as_ref().unwrap_or(stop),
             span,
-            files,
-            environment,
+            files: Default::default(),
+            environment: None,
             elapsed: Default::default(),
+            kept: Default::default(),
+            pending: Default::default(),
+            said: Default::default(),
+            chunks: Default::default(),
         };
-        let outcome = attempt.run(step, checkpoint, left).await?;
-        if let Outcome::Completed { .. } = outcome {
-            left.files = attempt.files.take(site.path, worker.backend.store.now());
-            if !left.files.is_empty()
-                && let Some(mut shared) = place.shared().await
-            {
-                shared.note_written(&left.files);
-            }
-        }
-        Ok(outcome)
+        attempt.perform(checkpoint, left).await
     }
 
     fn span(&self, id: SpanRef, claimed: &Claimed, outcome: &Outcome, was_stopped: bool) -> Span {
@@ -293,6 +260,7 @@ impl Session {
             parent: message.parent_span.map(|parent| parent.span),
             name: match delivery.as_ref().map(|delivery| &delivery.phase) {
                 Ok(Phase::Check { .. }) => "check".to_owned(),
+                Ok(Phase::Notify(_)) => "notify".to_owned(),
                 Ok(Phase::Gate | Phase::Open) => "resolve inputs".to_owned(),
                 _ => format!("attempt {attempt}"),
             },
@@ -305,6 +273,7 @@ impl Session {
                 ("wf.attempt", attempt.into()),
                 ("wf.worker", self.id.as_str().into()),
             ],
+            custom: None,
             error: match outcome {
                 _ if was_stopped => Some("stopped"),
                 Outcome::Failed { error, .. } => Some(error.code.name()),
@@ -314,7 +283,7 @@ impl Session {
     }
 }
 
-fn runs_code(node: &Node) -> bool {
+pub fn runs_code(node: &Node) -> bool {
     let agency = node.prompt().and_then(|prompt| prompt.agency.as_ref());
     matches!(node.step(), Some(Step::Shell(_) | Step::Function(_)))
         || agency.is_some_and(|agency| agency.rights.tools.contains(&Tool::Shell))
@@ -322,9 +291,10 @@ fn runs_code(node: &Node) -> bool {
 
 fn needs_files(plan: &Plan, node: &Node, phase: &Phase) -> bool {
     matches!(phase, Phase::Check { .. })
+        || node.has(traits::FILES)
         || node.prompt().is_some_and(|prompt| prompt.agency.is_some() || plan.models.has_commands())
         || runs_code(node)
-        || node.inputs.iter().any(|input| matches!(input.source, Source::File(_)))
+        || node.inputs.iter().flat_map(Input::and_inner).any(|input| matches!(input.source, Source::File(_)))
         || node.outputs.iter().any(|output| output.file.is_some())
 }
 

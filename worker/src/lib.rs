@@ -2,13 +2,14 @@
 //!
 //! A worker keeps no state that matters, and knows neither the graph nor which store it is on.
 //! `session` takes in work, `delivery` sees one piece of it through, and `shell`, `python` and
-//! `prompt` are the executors. `tools` are what an agent calls.
+//! `prompt` are the executors. `tools` are what an agent calls, and `kinds` fetch inputs and deliver outputs.
 
 mod attempt;
 mod cache;
 mod check;
 mod delivery;
 mod intake;
+mod kinds;
 mod log;
 mod output_files;
 mod process;
@@ -22,8 +23,8 @@ mod workspace;
 
 use std::{
     path::PathBuf,
-    sync::Arc,
     sync::atomic::{AtomicI64, Ordering},
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
     time::SystemTime,
 };
 
@@ -42,7 +43,9 @@ pub use self::{
     session::Shutdown,
 };
 
-const BUCKET_KEYS: [&str; 2] = ["AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN"];
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
 
 pub struct Settings {
     pub slots: Slots,
@@ -76,7 +79,8 @@ pub struct Worker {
     executors: Arc<Executors>,
     workspaces: Workspaces,
     ledgers: Ledgers,
-    /// Held while an agent reads a file, changes it and stores it, or two would undo each other's edits.
+    kinds: kinds::Shared,
+    /// Held while a task reads a file, changes it and stores it, or two would undo each other's edits.
     editing: tokio::sync::Mutex<()>,
     state_dir: PathBuf,
 }
@@ -91,7 +95,7 @@ impl Executors {
             mask: Arc::new(Mask::of_keys(
                 environment::provider_keys()
                     .map(|(_, key)| key)
-                    .chain(BUCKET_KEYS.into_iter().filter_map(environment::variable)),
+                    .chain(wf_connectors::secrets::KEYS.into_iter().filter_map(environment::variable)),
             )),
             guardian,
             python,
@@ -99,6 +103,12 @@ impl Executors {
             models,
             loaded_since: Timestamp::from(SystemTime::now()).0.into(),
         })
+    }
+
+    /// Hides this worker's keys, and what the plan's secrets are in its environment.
+    fn mask_for(&self, plan: &Plan) -> Arc<Mask> {
+        let secrets = plan.secrets.keys().filter_map(|name| environment::variable(name));
+        secrets.fold(self.mask.clone(), |mask, secret| Arc::new(mask.and_secret(secret.trim())))
     }
 
     /// For a run that another process has reloaded, while this one stayed warm.
@@ -128,6 +138,7 @@ impl Worker {
         let workspaces = Workspaces::new(backend.clone(), settings.cache.join("workers"));
         Arc::new(Self {
             ledgers: Ledgers::new(backend.store.clone()),
+            kinds: Default::default(),
             editing: Default::default(),
             state_dir: settings.state_dir.clone(),
             backend,

@@ -2,11 +2,13 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, MutexGuard},
 };
 
 use tokio::sync::Notify;
 use wf_proto::{Mask, limits};
+
+use crate::locked;
 
 /// Of a log past its limit, this much of the end is kept too.
 const END_BYTES: usize = 64 << 10;
@@ -19,7 +21,8 @@ pub struct TaskLog(Arc<Shared>);
 struct Shared {
     buffer: Mutex<Buffer>,
     written: Notify,
-    mask: Arc<Mask>,
+    /// It grows with each secret that the task reads.
+    mask: Mutex<Arc<Mask>>,
 }
 
 #[derive(Default)]
@@ -33,11 +36,24 @@ struct Buffer {
 
 impl TaskLog {
     pub fn new(mask: Arc<Mask>) -> Self {
-        Self(Arc::new(Shared { buffer: Mutex::default(), written: Notify::new(), mask }))
+        Self(Arc::new(Shared { buffer: Mutex::default(), written: Notify::new(), mask: mask.into() }))
+    }
+
+    /// For all that the task emits.
+    pub fn mask(&self) -> Arc<Mask> {
+        locked(&self.0.mask).clone()
+    }
+
+    pub fn set_mask(&self, mask: Arc<Mask>) {
+        *locked(&self.0.mask) = mask;
+    }
+
+    pub fn hide(&self, secret: &str) {
+        self.set_mask(Arc::new(self.mask().and_secret(secret)));
     }
 
     fn buffer(&self) -> MutexGuard<'_, Buffer> {
-        self.0.buffer.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0.buffer)
     }
 
     pub fn write(&self, bytes: &[u8]) {
@@ -72,8 +88,8 @@ impl TaskLog {
     /// What can be stored now.
     pub fn take(&self) -> Vec<u8> {
         let pending = &mut self.buffer().pending;
-        self.0.mask.bytes(pending);
-        let undecided = pending.split_off(pending.len() - self.0.mask.undecided(pending));
+        self.mask().bytes(pending);
+        let undecided = pending.split_off(pending.len() - self.mask().undecided(pending));
         std::mem::replace(pending, undecided)
     }
 
@@ -86,14 +102,14 @@ impl TaskLog {
             pending.extend(format!("\nwf: {left_out} bytes are left out here: {limit}\n").bytes());
         }
         pending.extend(end.iter().skip(end.len().saturating_sub(beyond)));
-        self.0.mask.bytes(&mut pending);
+        self.mask().bytes(&mut pending);
         pending
     }
 
     /// The last few lines, for an error.
     pub fn tail(&self) -> Option<String> {
         let mut end: Vec<u8> = self.buffer().end.iter().copied().collect();
-        self.0.mask.bytes(&mut end);
+        self.mask().bytes(&mut end);
         let text = String::from_utf8_lossy(&end[end.len().saturating_sub(TAIL_BYTES)..]);
         // Half a word could be half a sensitive value, which nothing would know.
         let text = if end.len() > TAIL_BYTES {

@@ -1,185 +1,227 @@
-//! The files that a task declares as outputs: where each goes is settled before the task runs.
+//! The files that a task declares as outputs. Where a `file` goes is settled before the task runs.
 
 use std::{
     os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::Mutex,
 };
 
 use bytes::Bytes;
-use wf_backend::{Txn, files, layout, persist};
-use wf_proto::{ErrorCode, Hash, Mask, OutputFile, Packer, RunId, TaskError, Timestamp, Value, limits};
-use wf_workflow::{
-    Context, data, normalize,
-    plan::{Name, Node, Output},
-};
+use wf_backend::{Txn, files, layout};
+use wf_proto::{ErrorCode, Hash, OutputFile, Packed, Packer, TaskError, Value, limits};
+use wf_workflow::{Gathering, data, normalize, plan::Output};
 
-use crate::{Worker, workspace::Place};
+use crate::{attempt::Attempt, locked};
 
 #[derive(Default)]
 pub struct OutputFiles {
-    targets: Vec<Target>,
-    /// The run works in a copy of the project, so its files go through the store.
-    travels: bool,
-    keys: Arc<Mask>,
-    written: Mutex<Vec<OutputFile>>,
+    /// For each `file` output, by its index.
+    targets: Vec<(usize, Target)>,
+    /// What must travel.
+    pub written: Mutex<Vec<OutputFile>>,
 }
 
-struct Target {
-    output: Name,
-    as_typed: String,
+pub struct Target {
+    pub as_typed: String,
     /// From the project's root, or absolute.
-    path: PathBuf,
-    on_disk: PathBuf,
-    /// The task writes it, and not wf.
-    is_collected: bool,
+    pub path: PathBuf,
+    pub on_disk: PathBuf,
 }
 
-impl OutputFiles {
-    /// `folder` is the workflow's, from the project's root.
-    pub async fn reserve(
-        worker: &Worker,
-        run: &RunId,
-        node: &Node,
-        context: &Context,
-        place: &Place,
-        folder: &Path,
-    ) -> Result<Self, TaskError> {
-        let backend = &worker.backend;
-        let (mut targets, mut intent) = (Vec::new(), Txn::default());
-        for (output, file) in node.outputs.iter().filter_map(|output| Some((output, output.file.as_ref()?))) {
-            let within = |error: TaskError| error.within(format_args!("output `{}`", output.name));
-            let as_typed = file.path.render(&context.root()).map_err(within)?;
-            let refuse =
-                |cause: &str| within(ErrorCode::InvalidInput.because(format!("`{as_typed}` {cause}")));
-            let path = match Path::new(&as_typed) {
-                absolute if absolute.is_absolute() && !place.is_copy() && !as_typed.contains("/../") => {
-                    absolute.to_owned()
-                }
-                relative => normalize(&folder.join(relative))
-                    .filter(|path| relative.is_relative() && files::is_safely_within(&place.work, path))
-                    .ok_or_else(|| {
-                        refuse("is not among the project's own files; give a path inside the project")
-                    })?,
-            };
-            let (on_disk, key) = (place.work.join(&path), path.to_string_lossy().into_owned());
-            if output.source.is_some() {
-                let table = layout::written(run);
-                if !file.overwrite
-                    && on_disk.exists()
-                    && persist(|| backend.store.get::<()>(&table, &key)).await?.is_none()
-                {
-                    return Err(refuse(
-                        "exists, and this run has not written it; move it away, or add `overwrite: true`",
-                    ));
-                } else if !file.create_dirs && !on_disk.parent().is_some_and(Path::is_dir) {
-                    return Err(refuse("is in a folder that does not exist, and `create_dirs` is false"));
-                }
-            }
-            intent.put(&layout::written(run), key, &());
-            targets.push(Target {
-                output: output.name.clone(),
-                as_typed,
-                path,
-                on_disk,
-                is_collected: output.source.is_none(),
-            });
-        }
-        // First, so that an attempt after a crash may replace what this one leaves.
-        persist(|| backend.store.commit(intent.clone())).await?;
-        Ok(Self {
-            targets,
-            travels: place.is_copy(),
-            keys: worker.executors.mask.clone(),
-            written: Mutex::default(),
-        })
-    }
-
-    /// A [`wf_workflow::DeliverFile`].
-    pub fn deliver(
-        &self,
-        output: &Output,
-        content: Option<&Value>,
-        packer: &mut Packer,
-    ) -> Result<Option<Value>, TaskError> {
-        let Some((file, target)) =
-            output.file.as_ref().zip(self.targets.iter().find(|target| target.output == output.name))
-        else {
-            return Ok(None);
-        };
-        let Target { as_typed, on_disk, .. } = target;
-        let failed = |error: std::io::Error| match error.kind() {
+impl Target {
+    fn failure(&self, error: std::io::Error) -> TaskError {
+        match error.kind() {
             std::io::ErrorKind::NotFound => ErrorCode::NotFound
-                .because(format!("the task left no file `{as_typed}`; `optional: true` allows that")),
-            _ => ErrorCode::Execution.because(format!("`{as_typed}`: {error}")),
-        };
-        let bytes = match content {
-            Some(content) => {
-                let bytes = data::to_file(content, on_disk, file.encoding)
-                    .map_err(|cause| ErrorCode::Validation.because(cause))?;
-                files::write_whole(on_disk, &bytes, file.mode).map_err(failed)?;
-                bytes
-            }
-            None if output.optional && !on_disk.exists() => return Ok(None),
-            None => {
-                limits::VALUE_BYTES.check(on_disk.metadata().map_err(failed)?.len() as usize)?;
-                file.mode
-                    .map_or(Ok(()), |mode| std::fs::set_permissions(on_disk, PermissionsExt::from_mode(mode)))
-                    .map_err(failed)?;
-                std::fs::read(on_disk).map_err(failed)?
-            }
-        };
-        let (size, checksum) = (bytes.len(), Hash::of(&bytes));
-        if self.travels {
-            if self.keys.occurs_in(&bytes) {
-                return Err(ErrorCode::Validation.because(format!("`{as_typed}` holds one of this worker's keys, which never leave it; do not declare the file, or leave the key out")));
-            }
-            self.written.lock().unwrap_or_else(PoisonError::into_inner).push(OutputFile {
-                task: String::new(),
-                path: target.path.clone(),
-                chunks: packer.pack_file(&bytes),
-                checksum: checksum.clone(),
-                mode: on_disk.metadata().map_err(failed)?.permissions().mode() & 0o777,
-                overwrites: file.overwrite || content.is_none(),
-                written_at: Timestamp::default(),
-            });
+                .because(format!("the task left no file `{}`; `optional: true` allows that", self.as_typed)),
+            _ => ErrorCode::Execution.because(format!("`{}`: {error}", self.as_typed)),
         }
-        let checksum = file.checksum.then(|| ("checksum", checksum.as_str().into()));
-        Ok(Some(Value::object(
-            [("path", as_typed.as_str().into()), ("size", size.into())].into_iter().chain(checksum),
-        )))
     }
 
-    fn collected(&self) -> impl Iterator<Item = &Target> {
-        self.targets.iter().filter(|target| target.is_collected)
+    fn refusal(&self, cause: &str) -> TaskError {
+        ErrorCode::InvalidInput.because(format!("`{}` {cause}", self.as_typed))
     }
 
-    pub fn collected_names(&self) -> Vec<&str> {
-        self.collected().map(|target| target.as_typed.as_str()).collect()
+    pub fn write(&self, bytes: &[u8], mode: Option<u32>) -> Result<(), TaskError> {
+        files::write_whole(&self.on_disk, bytes, mode).map_err(|error| self.failure(error))
     }
+}
 
-    /// For the cache: the content and mode of each that is there. `None` if one holds a key.
-    pub fn read_collected(&self) -> Option<Vec<Option<(Bytes, u32)>>> {
-        let read = |Target { on_disk, .. }: &Target| {
-            let found = std::fs::read(on_disk).ok().zip(on_disk.metadata().ok());
-            let found = found.map(|(bytes, about)| (Bytes::from(bytes), about.permissions().mode() & 0o777));
-            found.as_ref().is_none_or(|(bytes, _)| !self.keys.occurs_in(bytes)).then_some(found)
+impl Attempt<'_> {
+    /// `as_typed` is from the workflow's folder.
+    pub fn locate(&self, as_typed: &str) -> Result<Target, TaskError> {
+        let path = match Path::new(as_typed) {
+            absolute if absolute.is_absolute() && !self.place.is_copy() && !as_typed.contains("/../") => {
+                Some(absolute.to_owned())
+            }
+            relative => normalize(&self.plan.folder(self.delivery.node).join(relative)).filter(|path| {
+                relative.is_relative()
+                    && (path == Path::new("") || files::is_safely_within(&self.place.work, path))
+            }),
         };
-        self.collected().map(read).collect()
+        let outside =
+            || format!("`{as_typed}` is not among the project's own files; give a path inside the project");
+        let path = path.ok_or_else(|| ErrorCode::InvalidInput.because(outside()))?;
+        Ok(Target { as_typed: as_typed.into(), on_disk: self.place.work.join(&path), path })
     }
 
-    pub fn restore_collected(&self, found: &[Option<(Bytes, u32)>]) -> std::io::Result<()> {
-        for (Target { on_disk, .. }, (bytes, mode)) in
-            self.collected().zip(found).filter_map(|(target, found)| Some((target, found.as_ref()?)))
-        {
-            files::write_whole(on_disk, bytes, Some(*mode))?;
+    /// Notes that the run writes these, so that an attempt after a crash may replace what this one leaves. Each comes with
+    /// whether it may replace a file that the run has not written.
+    pub async fn claim_files(&self, targets: Vec<(&Target, bool)>) -> Result<(), TaskError> {
+        let (store, table, mut intent) =
+            (&self.worker.backend.store, layout::written(self.run), Txn::default());
+        for (target, overwrites) in targets {
+            let key = target.path.to_string_lossy();
+            if !overwrites
+                && target.on_disk.exists()
+                && self.stored(|| store.get::<()>(&table, &key)).await?.is_none()
+            {
+                return Err(target.refusal(
+                    "exists, and this run has not written it; move it away, or add `overwrite: true`",
+                ));
+            }
+            intent.put(&table, key, &());
+        }
+        self.stored(|| store.commit(intent.clone())).await.map(drop)
+    }
+
+    pub async fn reserve_files(&mut self) -> Result<(), TaskError> {
+        for (index, output) in self.node.outputs.iter().enumerate() {
+            let Some(file) = &output.file else { continue };
+            let target = file
+                .path
+                .path(&self.context.root())
+                .and_then(|path| self.locate(&self.log.mask().text(&path)));
+            let target = target.map_err(|error| output.at_fault(error))?;
+            if output.source.is_some()
+                && !file.create_dirs
+                && !target.on_disk.parent().is_some_and(Path::is_dir)
+            {
+                return Err(output.at_fault(
+                    target.refusal("is in a folder that does not exist, and `create_dirs` is false"),
+                ));
+            }
+            self.claim_files(vec![(&target, file.overwrite || output.source.is_none())])
+                .await
+                .map_err(|error| output.at_fault(error))?;
+            self.files.targets.push((index, target));
         }
         Ok(())
     }
 
-    /// What must travel.
-    pub fn take(&self, task: &str, written_at: Timestamp) -> Vec<OutputFile> {
-        let written = std::mem::take(&mut *self.written.lock().unwrap_or_else(PoisonError::into_inner));
-        written.into_iter().map(|file| OutputFile { task: task.to_owned(), written_at, ..file }).collect()
+    /// Those of a task whose outputs are data and files alone.
+    pub fn plain_outputs(&self, result: &Value, packer: &mut Packer) -> Result<Packed, TaskError> {
+        if self.files.targets.is_empty() {
+            return self.node.pack_outputs(result, packer);
+        }
+        let mut all = Gathering::of(result);
+        for output in &self.node.outputs {
+            all.add(output, self.plain_output(output, &all, packer), packer)?;
+        }
+        all.pack(packer)
+    }
+
+    /// Writes the output's file, or collects it, if it has one.
+    pub fn plain_output(
+        &self,
+        output: &Output,
+        all: &Gathering,
+        packer: &mut Packer,
+    ) -> Result<Option<Value>, TaskError> {
+        let target =
+            self.files.targets.iter().find(|(index, _)| self.node.outputs[*index].name == output.name);
+        let Some((file, (_, target))) = output.file.as_ref().zip(target) else { return all.find(output) };
+        let bytes = if output.source.is_some() {
+            let Some(content) = all.find(output)?.filter(|content| !(output.optional && content.is_null()))
+            else {
+                return Ok(None);
+            };
+            let bytes = data::to_file(&content, &target.on_disk, file.encoding)
+                .map_err(|cause| ErrorCode::Validation.because(cause))?;
+            target.write(&bytes, file.mode).map(|()| bytes)?
+        } else if output.optional && !target.on_disk.exists() {
+            return Ok(None);
+        } else {
+            let set_mode = |mode| std::fs::set_permissions(&target.on_disk, PermissionsExt::from_mode(mode));
+            file.mode.map_or(Ok(()), set_mode).map_err(|error| target.failure(error))?;
+            self.read_left(target)?
+        };
+        let about = self.declare(target, &bytes, file.overwrite || output.source.is_none(), packer)?;
+        let shown = about.fields().filter(|(name, _)| file.checksum || &***name != "checksum");
+        Ok(Some(Value::object(shown.map(|(name, value)| (&**name, value.clone())))))
+    }
+
+    /// A file that the task has written itself.
+    pub fn read_left(&self, target: &Target) -> Result<Vec<u8>, TaskError> {
+        limits::VALUE_BYTES
+            .check(target.on_disk.metadata().map_err(|error| target.failure(error))?.len() as usize)?;
+        std::fs::read(&target.on_disk).map_err(|error| target.failure(error))
+    }
+
+    /// Has a file that is on the disk travel, if the run works in a copy. Returns `{path, size, checksum}`.
+    pub fn declare(
+        &self,
+        target: &Target,
+        bytes: &[u8],
+        overwrites: bool,
+        packer: &mut Packer,
+    ) -> Result<Value, TaskError> {
+        let checksum = Hash::of(bytes);
+        if self.place.is_copy() {
+            if self.log.mask().occurs_in(bytes) {
+                let cause = "holds one of this worker's keys, which never leave it; do not declare the file, or leave the key out";
+                return Err(TaskError { code: ErrorCode::Validation, ..target.refusal(cause) });
+            }
+            locked(&self.files.written).push(OutputFile {
+                task: self.site.path.to_owned(),
+                path: target.path.clone(),
+                chunks: packer.pack_file(bytes),
+                checksum: checksum.clone(),
+                mode: target.on_disk.metadata().map_err(|error| target.failure(error))?.permissions().mode()
+                    & 0o777,
+                overwrites,
+                written_at: self.now(),
+            });
+        }
+        Ok(Value::object([
+            ("path", target.as_typed.as_str().into()),
+            ("size", bytes.len().into()),
+            ("checksum", checksum.as_str().into()),
+        ]))
+    }
+
+    /// The `file` outputs that the task writes, and not wf.
+    fn collected(&self) -> impl Iterator<Item = (&Output, &Target)> {
+        let all = self.files.targets.iter().map(|(index, target)| (&self.node.outputs[*index], target));
+        all.filter(|(output, _)| output.source.is_none())
+    }
+
+    /// Those that are there. It is an error if one that is required is not.
+    pub fn collected_files(&self) -> Result<Vec<PathBuf>, TaskError> {
+        let each = self.collected().filter_map(|(output, target)| match target.on_disk.metadata() {
+            Ok(_) => Some(Ok(target.path.clone())),
+            Err(_) if output.optional || output.when.is_some() => None,
+            Err(error) => Some(Err(output.at_fault(target.failure(error)))),
+        });
+        each.collect()
+    }
+
+    pub fn collected_names(&self) -> Vec<&str> {
+        self.collected().map(|(_, target)| target.as_typed.as_str()).collect()
+    }
+
+    /// For the cache: the content and mode of each that is there. `None` if one holds a key.
+    pub fn read_collected(&self) -> Option<Vec<Option<(Bytes, u32)>>> {
+        let read = |(_, Target { on_disk, .. }): (_, &Target)| {
+            let found = std::fs::read(on_disk).ok().zip(on_disk.metadata().ok());
+            let found = found.map(|(bytes, about)| (Bytes::from(bytes), about.permissions().mode() & 0o777));
+            found.as_ref().is_none_or(|(bytes, _)| !self.log.mask().occurs_in(bytes)).then_some(found)
+        };
+        self.collected().map(read).collect()
+    }
+
+    pub fn restore_collected(&self, found: &[Option<(Bytes, u32)>]) -> Result<(), TaskError> {
+        let mut each =
+            self.collected().zip(found).filter_map(|((_, target), found)| Some((target, found.as_ref()?)));
+        each.try_for_each(|(target, (bytes, mode))| target.write(bytes, Some(*mode)))
     }
 }

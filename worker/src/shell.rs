@@ -21,6 +21,7 @@ use wf_workflow::{
 
 use crate::{
     attempt::Attempt,
+    kinds::Chunks,
     log::TaskLog,
     process::{Guarded, describe_exit},
     python::Environment,
@@ -34,7 +35,9 @@ const STRAGGLER_GRACE: Duration = Duration::from_secs(1);
 const PRELUDE: &str = "trap '' TTIN TTOU; ";
 
 #[derive(Default)]
-pub struct Captured {
+pub struct Captured<'a> {
+    /// It gets stdout as that comes.
+    chunks: Option<&'a Chunks>,
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
 }
@@ -77,7 +80,7 @@ impl Attempt<'_> {
             .envs(script.variables)
             .envs(env.iter().filter_map(|(name, value)| Some((&**name, value.as_ref()?))));
         command.current_dir(self.site.folder.join(working_dir).components().collect::<std::path::PathBuf>());
-        let mut captured = Captured::default();
+        let mut captured = Captured { chunks: self.live_chunks(), ..Captured::default() };
         let status = self.run_process(command, stdin, None, &mut captured).await?;
         interpret(shell.parser, &captured.stdout_after(status)?, &String::from_utf8_lossy(&captured.stderr))
     }
@@ -88,7 +91,7 @@ impl Attempt<'_> {
         mut command: Command,
         stdin: Option<String>,
         limit: Option<Duration>,
-        captured: &mut Captured,
+        captured: &mut Captured<'_>,
     ) -> Result<ExitStatus, TaskError> {
         let mut usual = vec![("WF_IDEMPOTENCY_KEY", self.site.idempotency_key())];
         if let Some(Environment { folder, .. }) = self.environment.as_deref() {
@@ -160,10 +163,11 @@ fn pass_values(script: Script, files: &mut Vec<NamedTempFile>) -> std::io::Resul
 async fn supervise(
     mut child: Child,
     stdin: Option<String>,
-    captured: &mut Captured,
+    captured: &mut Captured<'_>,
     log: &TaskLog,
 ) -> Result<(ExitStatus, bool), TaskError> {
     let (input, stdout, stderr) = (child.stdin.take(), child.stdout.take(), child.stderr.take());
+    let chunks = captured.chunks;
     let feeding = async {
         if let (Some(mut input), Some(text)) = (input, stdin) {
             // A command need not read its input.
@@ -172,7 +176,10 @@ async fn supervise(
         std::future::pending().await
     };
     let mut draining = std::pin::pin!(async {
-        tokio::try_join!(drain(stdout, &mut captured.stdout, log), drain(stderr, &mut captured.stderr, log))
+        tokio::try_join!(
+            drain(stdout, &mut captured.stdout, log, chunks),
+            drain(stderr, &mut captured.stderr, log, None)
+        )
     });
     let mut is_drained = false;
     let mut feeding = std::pin::pin!(feeding);
@@ -183,8 +190,9 @@ async fn supervise(
             () = &mut feeding => {}
         }
     };
-    let is_drained =
-        is_drained || tokio::time::timeout(STRAGGLER_GRACE, draining).await.ok().transpose()?.is_some();
+    // A stream's last lines may be waiting for their turn.
+    let grace = if chunks.is_some() { Duration::MAX } else { STRAGGLER_GRACE };
+    let is_drained = is_drained || tokio::time::timeout(grace, draining).await.ok().transpose()?.is_some();
     if !is_drained {
         log.note("ended background processes that still held this task's output; to keep one, redirect it: `>file 2>&1 &`");
     }
@@ -195,6 +203,7 @@ async fn drain(
     pipe: Option<impl AsyncRead + Unpin>,
     captured: &mut Vec<u8>,
     log: &TaskLog,
+    chunks: Option<&Chunks>,
 ) -> Result<(), TaskError> {
     let Some(mut pipe) = pipe else { return Ok(()) };
     loop {
@@ -204,11 +213,14 @@ async fn drain(
             return Ok(());
         }
         log.write(&captured[before..]);
+        if let Some(chunks) = chunks {
+            chunks.print(&captured[before..]).await;
+        }
         limits::VALUE_BYTES.check(captured.len()).map_err(|error| error.within("the command's output"))?;
     }
 }
 
-impl Captured {
+impl Captured<'_> {
     /// An error unless the process has succeeded.
     pub fn stdout_after(&self, status: ExitStatus) -> Result<Cow<'_, str>, TaskError> {
         if status.success() {

@@ -1,15 +1,82 @@
-//! A step's result comes from its mock, the cache, or its executor.
+//! A delivery's work: its inputs, and then its phase. A step's result comes from its mock, the cache, or its executor.
 
-use wf_proto::{Outcome, TaskError, Value};
+use wf_proto::{Outcome, Phase, TaskError, Value};
 use wf_workflow::plan::{Mock, Step};
 
 use crate::{
     attempt::{Attempt, stopped},
-    delivery::Yield,
+    delivery::{Yield, runs_code},
+    kinds::{Done, Halt},
+    locked,
     prompt::Conversation,
 };
 
 impl Attempt<'_> {
+    pub async fn perform(&mut self, checkpoint: Value, left: &mut Yield) -> Result<Outcome, TaskError> {
+        let mut outcome = match self.work(checkpoint, left).await {
+            Ok(outcome) => outcome,
+            Err(Halt::Ends(outcome)) => *outcome,
+            Err(Halt::Failed(error)) => error.into(),
+        };
+        left.usage += std::mem::take(&mut self.pending().usage);
+        match &mut outcome {
+            Outcome::Failed { error, .. } => *error = self.describe_failure(error.clone()),
+            Outcome::Completed { .. } => {
+                left.result.iter().try_for_each(|result| self.add_turn(result, &mut left.also))?;
+                left.files = std::mem::take(&mut *locked(&self.files.written));
+                if !left.files.is_empty()
+                    && let Some(mut shared) = self.place.shared().await
+                {
+                    shared.note_written(&left.files);
+                }
+            }
+            _ => {}
+        }
+        let is_over = matches!(
+            outcome,
+            Outcome::Completed { .. } | Outcome::Skipped { .. } | Outcome::Opened(_) | Outcome::Chose { .. }
+        );
+        if self.kept.get_mut().is_some() && !self.stop.is_cancelled() {
+            left.also.extend(Box::pin(self.settle_kept(is_over)).await?);
+        }
+        Ok(outcome)
+    }
+
+    async fn work(&mut self, checkpoint: Value, left: &mut Yield) -> Done<Outcome> {
+        let (id, phase, worker) = (self.delivery.node, &self.delivery.phase, self.worker);
+        if let Phase::Notify(mishap) = phase {
+            return Box::pin(self.tell_of(*mishap)).await;
+        } else if let Some(mocked) = self.plan.mocked_whole(id, phase, self.site.path, &mut left.packer) {
+            return Ok(mocked);
+        } else if self.plan.changes_git && self.place.is_copy() {
+            let _alone = worker.editing.lock().await;
+            Box::pin(self.catch_up_git()).await?;
+        }
+        self.resolve_inputs().await?;
+        let Some(step) = self.node.step().filter(|_| *phase == Phase::Execute) else {
+            Box::pin(self.refresh_stale()).await;
+            return Ok(self.node.evaluate_in(phase, self.context.clone(), &mut left.packer)?);
+        };
+        left.label = self.node.label(&self.context).map(|label| self.log.mask().text(&label));
+        if self.node.outputs.iter().any(|output| output.file.is_some()) {
+            Box::pin(self.reserve_files()).await?;
+        }
+        let requirements = self.plan.requirements.as_deref().filter(|_| runs_code(self.node));
+        let preparing = worker.executors.environments.get(&self.place.code, requirements);
+        self.environment = self.stop.run_until_cancelled(preparing).await.ok_or_else(stopped)??;
+        if !self.delivers() && self.pending().refreshes.is_empty() {
+            return Ok(self.run(step, checkpoint, left).await?);
+        }
+        let running = async {
+            if self.delivers() {
+                self.run_and_deliver(step, checkpoint, left).await
+            } else {
+                Ok(self.run(step, checkpoint, left).await?)
+            }
+        };
+        Box::pin(async { tokio::join!(running, self.refresh_stale()).0 }).await
+    }
+
     pub async fn run(&self, step: &Step, checkpoint: Value, left: &mut Yield) -> Result<Outcome, TaskError> {
         if self.stop.is_cancelled() {
             return Err(stopped());

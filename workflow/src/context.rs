@@ -2,11 +2,11 @@
 
 use std::{path::Path, sync::Arc};
 
-use wf_proto::{ErrorCode, Object, Phase, TaskError, Value};
+use wf_proto::{ErrorCode, Object, Phase, TaskError, Value, model::Attachment};
 
 use crate::{
     Expression, Templated, file_input,
-    plan::{Input, Local, Node, Source},
+    plan::{Input, Local, Name, Node, Source},
 };
 
 /// What is known where a phase is evaluated, beyond its scope.
@@ -33,11 +33,25 @@ pub struct Context {
     scope: Value,
     root: Arc<Object>,
     inputs: Arc<Object>,
+    /// Whether `inputs` and `current` are still the context's own, and not hidden by an input.
+    sees: (bool, bool),
+    /// For the model.
+    pub attachments: Vec<Attachment>,
 }
 
 impl Context {
     /// Resolves the inputs of `phase`, in order, so that each can read those before it.
     pub fn new(node: &Node, phase: &Phase, scope: Value, site: Site<'_>) -> Result<Self, TaskError> {
+        let mut context = Self::before_inputs(node, phase, scope, site);
+        for input in node.inputs_of(phase) {
+            let value = context.find(input, site).and_then(|found| input.accept(found));
+            context.define(&input.name, value.map_err(|error| input.at_fault(error))?);
+        }
+        Ok(context)
+    }
+
+    /// For a worker, which finds and defines the inputs itself.
+    pub fn before_inputs(node: &Node, phase: &Phase, scope: Value, site: Site<'_>) -> Self {
         let reads = node.reads_of(phase);
         let mut root = scope.as_object().cloned().unwrap_or_default();
         let locals = root.swap_remove("locals");
@@ -73,33 +87,36 @@ impl Context {
                 .map(|(name, value)| (name.clone(), value.clone())),
         );
 
-        let mut context = Self { scope, root: Arc::new(root), inputs: Arc::default() };
-        let mut sees_current = reads.current && !reads.locals.contains_key("current");
-        let mut sees_inputs = !reads.locals.contains_key("inputs");
-        for input in node.inputs_of(phase) {
-            let value = context
-                .resolve(input, site)
-                .map_err(|error| error.within(format_args!("input `{}`", input.name)))?;
-            sees_current &= &*input.name != "current";
-            sees_inputs &= &*input.name != "inputs";
-            context.define(input, value, sees_inputs, sees_current);
-        }
-        Ok(context)
+        let sees =
+            (!reads.locals.contains_key("inputs"), reads.current && !reads.locals.contains_key("current"));
+        Self { scope, root: Arc::new(root), inputs: Arc::default(), sees, attachments: Vec::new() }
     }
 
-    fn define(&mut self, input: &Input, value: Value, sees_inputs: bool, sees_current: bool) {
-        Arc::make_mut(&mut self.inputs).insert(input.name.clone(), value.clone());
+    /// Adds an input.
+    pub fn define(&mut self, name: &Name, value: Value) {
+        self.sees = (self.sees.0 && &**name != "inputs", self.sees.1 && &**name != "current");
+        Arc::make_mut(&mut self.inputs).insert(name.clone(), value.clone());
         let root = Arc::make_mut(&mut self.root);
-        if let Some(Value::Object(inputs)) = root.get_mut("inputs").filter(|_| sees_inputs) {
-            Arc::make_mut(inputs).insert(input.name.clone(), value.clone());
+        if let Some(Value::Object(inputs)) = root.get_mut("inputs").filter(|_| self.sees.0) {
+            Arc::make_mut(inputs).insert(name.clone(), value.clone());
         }
-        if let Some(Value::Object(current)) = root.get_mut("current").filter(|_| sees_current) {
+        if let Some(Value::Object(current)) = root.get_mut("current").filter(|_| self.sees.1) {
             Arc::make_mut(current).insert("inputs".into(), Value::Object(self.inputs.clone()));
         }
-        root.insert(input.name.clone(), value);
+        root.insert(name.clone(), value);
     }
 
-    pub(crate) fn set(&mut self, name: &str, value: Value) {
+    /// What `$` is in the fields of an output: with those of `late` that no input or item hides.
+    pub fn root_for_output(&self, node: &Node, late: &[(&str, Value)]) -> Value {
+        let mut root = (*self.root).clone();
+        for (name, value) in late {
+            let is_late = matches!(node.reads.start.locals.get(*name), Some(Local::Late | Local::Error));
+            root.extend(is_late.then(|| ((*name).into(), value.clone())));
+        }
+        root.into()
+    }
+
+    pub fn set(&mut self, name: &str, value: Value) {
         Arc::make_mut(&mut self.root).insert(name.into(), value);
     }
 
@@ -132,8 +149,10 @@ impl Context {
         &self.inputs
     }
 
-    fn resolve(&self, input: &Input, site: Site<'_>) -> Result<Value, TaskError> {
-        let found = match &input.source {
+    /// What the input's source has, unless it is of a kind that a worker fetches.
+    pub fn find(&self, input: &Input, site: Site<'_>) -> Result<Option<Value>, TaskError> {
+        Ok(match &input.source {
+            Source::Kind(_) => return Err(ErrorCode::Internal.because("only a worker can fetch it")),
             Source::Literal(literal) if input.optional => literal.optional(&self.root())?,
             Source::Literal(literal) => Some(literal.required(&self.root())?),
             Source::Expression(expression) => expression.evaluate(&self.root())?,
@@ -160,20 +179,30 @@ impl Context {
                 Err(error) if input.optional && error.code == ErrorCode::NotFound => None,
                 read => Some(read?),
             },
-        };
-        let value = found.filter(|value| !value.is_null()).unwrap_or_else(|| input.default.clone());
+        })
+    }
+}
+
+impl Input {
+    pub fn at_fault(&self, error: TaskError) -> TaskError {
+        error.within(format_args!("input `{}`", self.name))
+    }
+
+    /// Checks what its source gave, or its default.
+    pub fn accept(&self, found: Option<Value>) -> Result<Value, TaskError> {
+        let value = found.filter(|value| !value.is_null()).unwrap_or_else(|| self.default.clone());
         let invalid = |cause: String| {
-            ErrorCode::InvalidInput.because(if input.sensitive {
+            ErrorCode::InvalidInput.because(if self.sensitive {
                 crate::parameters::HIDDEN_CAUSE.into()
             } else {
                 cause
             })
         };
-        if let Some(schema) = input.schema.as_ref().filter(|_| !(input.optional && value.is_null())) {
+        if let Some(schema) = self.schema.as_ref().filter(|_| !(self.optional && value.is_null())) {
             schema.check(&value).map_err(invalid)?;
         }
-        for rule in input.rules.iter().filter(|_| !value.is_null()) {
-            rule.check(&input.name, &value, &Value::Null).map_err(invalid)?;
+        for rule in self.rules.iter().filter(|_| !value.is_null()) {
+            rule.check(&self.name, &value, &Value::Null).map_err(invalid)?;
         }
         Ok(value)
     }

@@ -37,6 +37,7 @@ properties:
   outputs: &outputs {$ref: "#/definitions/outputs"}
 
 definitions:
+  scalar: *text
   duration: {description: "`500ms`, `5m`, `1h30m`, or seconds.", type: [string, number]}
   expression: {description: "JSONata, as in `$.tasks.fetch.outputs.result`.", type: [string, boolean, number]}
   type:
@@ -62,6 +63,7 @@ definitions:
   input:
     anyOf:
       - {description: A value as it is; text is a template., type: [string, number, boolean, array, "null"]}
+      - {$ref: "#/definitions/input_kind"}
       - <<: *closed
         properties:
           <<: *declared
@@ -79,10 +81,18 @@ definitions:
           encoding: {enum: [utf-8, base64, binary]}
           checksum: {description: SHA-256 in hex., type: string}
           max_size: {type: [string, integer]}
+          watch: *flag
+  # The kinds' own fields are added to these, and `notify`, from their catalog.
+  input_kind: {properties: *declared}
+  output_kind:
+    properties: {name: *text, description: *text, source: *expression, when: *expression, optional: *flag, required: *flag, sensitive: *flag}
 
-  output:
+  output: {anyOf: [{$ref: "#/definitions/output_kind"}, {$ref: "#/definitions/data"}]}
+  data:
     <<: *closed
     properties:
+      ttl: *duration
+      when: *expression
       name: *text
       description: *text
       type: *type
@@ -124,8 +134,8 @@ definitions:
     anyOf:
       - {enum: [fail, continue]}
       - <<: *closed
-        required: [strategy]
         properties:
+          notify: {$ref: "#/definitions/notify"}
           strategy: {enum: [fail, continue, fallback, retry_with_modification]}
           fallback_task: *reference
           modification:

@@ -2,14 +2,67 @@
 
 use wf_proto::{ErrorCode, Object, Packed, Packer, Phase, TaskError, TaskRecord, TaskStatus, Value};
 
-use crate::plan::{Aggregate, Node, Output};
+use crate::{
+    Expression,
+    kinds::{OutputKind, traits},
+    plan::{Aggregate, Node, Output},
+};
 
-/// Writes the given value to the output's file, or with none collects that file. Gives the output's value, if there is a file.
-pub type DeliverFile<'a> =
-    &'a mut dyn FnMut(&Output, Option<&Value>, &mut Packer) -> Result<Option<Value>, TaskError>;
+/// A task's outputs, as they are made one after another.
+pub struct Gathering {
+    result: Value,
+    /// What is aggregated.
+    values: Value,
+    /// With `result`.
+    all: Object,
+    /// What `$.NAME` finds before the result's own fields.
+    earlier: Object,
+}
 
-fn no_files(_: &Output, _: Option<&Value>, _: &mut Packer) -> Result<Option<Value>, TaskError> {
-    Err(ErrorCode::InvalidInput.because("only a worker has files"))
+impl Gathering {
+    pub fn of(result: &Value) -> Self {
+        Self::around(Object::from([("result".into(), result.clone())]), result.clone())
+    }
+
+    fn around(all: Object, values: Value) -> Self {
+        let mut earlier = all.clone();
+        Self { result: earlier.shift_remove("result").unwrap_or_default(), values, all, earlier }
+    }
+
+    pub fn earlier(&self) -> Value {
+        self.earlier.clone().into()
+    }
+
+    /// What the output's `source` gives. Without one, that is the result's field of its name.
+    pub fn find(&self, output: &Output) -> Result<Option<Value>, TaskError> {
+        output.find(&self.result, &self.values, &self.earlier)
+    }
+
+    /// Whether the output's `when` holds. It sees `context` around what a `source` sees.
+    pub fn wants(&self, output: &Output, context: &Value) -> Result<bool, TaskError> {
+        let Some(when) = &output.when else { return Ok(true) };
+        let all = context.fields().chain(self.result.fields()).chain(&self.earlier);
+        let mut root: Object = all.map(|(name, value)| (name.clone(), value.clone())).collect();
+        root.insert("result".into(), self.result.clone());
+        when.holds(&if when.is_root() { self.result.clone() } else { root.into() })
+            .map_err(|error| error.within("`when`"))
+    }
+
+    pub fn add(
+        &mut self,
+        output: &Output,
+        found: Result<Option<Value>, TaskError>,
+        packer: &mut Packer,
+    ) -> Result<(), TaskError> {
+        let value = output.accept(found, packer)?;
+        self.earlier.insert(output.name.clone(), value.clone());
+        self.all.insert(output.name.clone(), value);
+        Ok(())
+    }
+
+    pub fn pack(&self, packer: &mut Packer) -> Result<Packed, TaskError> {
+        packer.pack_fields(&self.all)
+    }
 }
 
 impl Output {
@@ -20,8 +73,13 @@ impl Output {
         match &self.source {
             Some(source) if source.is_root() => wants_more,
             Some(source) => source.reads().iter().any(|path| !path.is_empty()),
+            None if self.kind.is_some() => self.of_kind(OutputKind::Structured).is_some(),
             None => self.file.is_none() && (&*self.name != "result" || wants_more),
         }
+    }
+
+    pub fn at_fault(&self, error: TaskError) -> TaskError {
+        error.within(format_args!("output `{}`", self.name))
     }
 
     /// Checks what the output's source gave. An optional output with no value is null.
@@ -30,7 +88,7 @@ impl Output {
         found: Result<Option<Value>, TaskError>,
         packer: &mut Packer,
     ) -> Result<Value, TaskError> {
-        let within = |error: TaskError| error.within(format_args!("output `{}`", self.name));
+        let within = |error| self.at_fault(error);
         let found = found.map_err(within)?;
         packer.sensitive.extend(found.clone().filter(|_| self.sensitive));
         let cause = match (found, &self.source) {
@@ -92,35 +150,55 @@ impl Aggregate {
 }
 
 impl Node {
-    /// Adds the declared outputs to `outputs`, which has `result`. `values` are what is aggregated.
+    /// Without a worker. `decision` is that of a conditional.
     fn add_declared(
         &self,
-        mut outputs: Object,
-        values: &Value,
+        mut all: Gathering,
+        decision: &Value,
         packer: &mut Packer,
-        deliver: DeliverFile<'_>,
     ) -> Result<Packed, TaskError> {
-        let result = outputs.get("result").cloned().unwrap_or_default();
-        let mut earlier: Object = outputs
-            .iter()
-            .filter(|(name, _)| &***name != "result")
-            .map(|(name, value)| (name.clone(), value.clone()))
-            .collect();
         for output in &self.outputs {
-            let found = match (&output.file, &output.source) {
-                (None, _) => output.find(&result, values, &earlier),
-                (_, None) => deliver(output, None, packer),
-                _ => output.find(&result, values, &earlier).and_then(|content| {
-                    content
-                        .filter(|content| !(output.optional && content.is_null()))
-                        .map_or(Ok(None), |content| deliver(output, Some(&content), packer))
-                }),
+            let found = match output.kind.as_ref().map(|used| used.kind) {
+                _ if output.is_data() => all.find(output),
+                Some(OutputKind::BranchDecision) => Ok(Some(decision.clone())),
+                Some(OutputKind::Error) if self.step().is_none() => Ok(None),
+                _ => Err(ErrorCode::InvalidInput.because("only a worker can deliver it")),
             };
-            let value = output.accept(found, packer)?;
-            earlier.insert(output.name.clone(), value.clone());
-            outputs.insert(output.name.clone(), value);
+            all.add(output, found, packer)?;
         }
-        packer.pack_fields(&outputs)
+        all.pack(packer)
+    }
+
+    /// Whether `result` has all that the outputs want of it. That is asked before any of them is delivered.
+    pub fn check_result(&self, result: &Value) -> Result<(), TaskError> {
+        let unfit = |cause: String| ErrorCode::Validation.because(cause);
+        for (name, schema) in self.schemas_for("output") {
+            schema
+                .check(result)
+                .map_err(|cause| unfit(format!("the result does not fit `{name}`: {cause}")))?;
+        }
+        let (mut all, mut unknown, mut packer) = (Gathering::of(result), Vec::new(), Packer::default());
+        for output in &self.outputs {
+            let first_names =
+                output.source.iter().flat_map(Expression::reads).filter_map(|path| path.first());
+            let is_known = first_names.into_iter().all(|name| !unknown.contains(&name.as_str()));
+            if output.is_data() && is_known {
+                all.add(output, all.find(output), &mut packer)?;
+                continue;
+            }
+            unknown.push(&output.name);
+            let is_needed = output.file.is_some() || output.has(traits::TAKES);
+            let value = match &output.source {
+                _ if !is_known || !is_needed || output.when.is_some() => continue,
+                Some(_) => output.accept(all.find(output), &mut packer)?,
+                None => result.clone(),
+            };
+            let schema = output.of_kind(OutputKind::Structured).and_then(|used| used.schema("schema"));
+            if let Some(Err(cause)) = schema.filter(|_| !output.optional).map(|schema| schema.check(&value)) {
+                return Err(output.at_fault(unfit(cause)));
+            }
+        }
+        Ok(())
     }
 
     /// For [`Phase::Close`], `scope` has `result` and may have `values`, `errors` and `accumulator`.
@@ -136,8 +214,10 @@ impl Node {
         if *phase == Phase::StandIn {
             for output in &self.outputs {
                 let own = scope.get(&output.name).filter(|_| &*output.name != "result").cloned();
-                // A file is its fallback's to declare too.
-                let found = if own.is_some() || output.file.is_some() {
+                // A file is its fallback's to declare too. Other kinds are not delivered for it.
+                let found = if own.is_some() || output.kind.is_some() {
+                    Ok(Some(own.unwrap_or_default()))
+                } else if output.file.is_some() {
                     Ok(own)
                 } else {
                     output.find(&result, &result, &Object::new())
@@ -150,7 +230,7 @@ impl Node {
         if let Some(fields) = result.as_object().filter(|_| self.outputs.is_empty()) {
             given = fields.clone().into_iter().chain(given).collect();
         }
-        self.add_declared(given, &values, packer, &mut no_files)
+        self.add_declared(Gathering::around(given, values), &Value::Null, packer)
     }
 
     /// The fields of the result that the declared outputs read.
@@ -162,7 +242,7 @@ impl Node {
                     source.reads().iter().filter_map(|path| Some(path.first()?.as_str())).collect()
                 }
                 None => Some(&*output.name)
-                    .filter(|name| *name != "result" && output.file.is_none())
+                    .filter(|name| *name != "result" && output.is_data())
                     .into_iter()
                     .collect(),
             };
@@ -176,20 +256,19 @@ impl Node {
 
     /// All the outputs of a step that gave `result`.
     pub fn pack_outputs(&self, result: &Value, packer: &mut Packer) -> Result<Packed, TaskError> {
-        self.deliver_outputs(result, packer, &mut no_files)
+        self.pack_outputs_with(result, &Value::Null, packer)
     }
 
-    /// The same, where there are files.
-    pub fn deliver_outputs(
+    pub(crate) fn pack_outputs_with(
         &self,
         result: &Value,
+        decision: &Value,
         packer: &mut Packer,
-        deliver: DeliverFile<'_>,
     ) -> Result<Packed, TaskError> {
         if self.outputs.is_empty() {
             return Ok(Packed::Exposed(Box::new(packer.pack(result)?)));
         }
-        self.add_declared(Object::from([("result".into(), result.clone())]), result, packer, deliver)
+        self.add_declared(Gathering::of(result), decision, packer)
     }
 
     /// Its one declared output, an object of several, or its result. Null unless it has completed.

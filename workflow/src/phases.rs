@@ -24,13 +24,26 @@ impl Plan {
         packer: &mut Packer,
     ) -> Outcome {
         let node = &self.nodes[id];
+        self.mocked_whole(id, phase, site.path, packer)
+            .unwrap_or_else(|| node.evaluate(phase, scope, site, packer))
+    }
+
+    pub fn mocked_whole(
+        &self,
+        id: NodeId,
+        phase: &Phase,
+        path: &str,
+        packer: &mut Packer,
+    ) -> Option<Outcome> {
+        let node = &self.nodes[id];
         let holds_others = node.graph().is_some() || node.inner_task(None).is_some();
-        match self.mock(id, site.path).filter(|_| *phase == Phase::Open && holds_others) {
-            Some(Mock::Result(result)) => node
-                .pack_outputs(result, packer)
-                .map_or_else(Outcome::from, |outputs| Outcome::Completed { outputs }),
-            Some(Mock::Error(error)) => error.clone().into(),
-            _ => node.evaluate(phase, scope, site, packer),
+        match self.mock(id, path).filter(|_| *phase == Phase::Open && holds_others)? {
+            Mock::Result(result) => Some(
+                node.pack_outputs(result, packer)
+                    .map_or_else(Outcome::from, |outputs| Outcome::Completed { outputs }),
+            ),
+            Mock::Error(error) => Some(error.clone().into()),
+            Mock::Replies(_) => None,
         }
     }
 }
@@ -62,7 +75,16 @@ impl Node {
         if *phase == Phase::StandIn || (*phase == Phase::Close && self.graph().is_none()) {
             return self.outputs_from(phase, &scope, packer).map(|outputs| Outcome::Completed { outputs });
         }
-        let context = Context::new(self, phase, scope, site)?;
+        self.evaluate_in(phase, Context::new(self, phase, scope, site)?, packer)
+    }
+
+    /// Once the inputs of `phase` are known.
+    pub fn evaluate_in(
+        &self,
+        phase: &Phase,
+        context: Context,
+        packer: &mut Packer,
+    ) -> Result<Outcome, TaskError> {
         packer.sensitive.extend(context.sensitive(self));
         match (phase, &self.body) {
             (Phase::Conditions, _) => {
@@ -107,7 +129,16 @@ impl Node {
             ("branch", chosen.into()),
             ("targets", targets.iter().cloned().map(Value::from).collect()),
         ]);
-        Ok(Outcome::Chose { outputs: self.pack_outputs(&result, packer)?, targets })
+        let condition =
+            chosen.map(|index| branches[index].when.as_ref().map_or("default", Expression::source));
+        let others: indexmap::IndexSet<_> =
+            branches.iter().flat_map(|branch| &branch.targets).filter(|id| !targets.contains(id)).collect();
+        let decision = Value::object([
+            ("condition_evaluated", condition.into()),
+            ("branch_taken", (!targets.is_empty()).then(|| targets.join(", ")).into()),
+            ("alternatives", others.into_iter().cloned().map(Value::from).collect()),
+        ]);
+        Ok(Outcome::Chose { outputs: self.pack_outputs_with(&result, &decision, packer)?, targets })
     }
 
     fn open(&self, context: &Context, packer: &mut Packer) -> Result<Opened, TaskError> {
@@ -117,7 +148,10 @@ impl Node {
                 ErrorCode::InvalidInput
                     .because(format!("parameter `{}`: {cause}", graph.parameters[index].name))
             };
-            let values = graph.bind_inputs(context.inputs()).map_err(|mut all| invalid(all.remove(0)))?;
+            // An approval only lets the task start.
+            let mut given = (**context.inputs()).clone();
+            given.retain(|name, _| graph.parameters.iter().any(|parameter| parameter.name == *name));
+            let values = graph.bind_inputs(&given).map_err(|mut all| invalid(all.remove(0)))?;
             packer.sensitive.extend(graph.sensitive(&values));
             return Ok(Opened { inputs: packer.pack_fields(&values)?, ..opened });
         }

@@ -4,11 +4,12 @@ use std::borrow::Cow;
 
 use wf_proto::{
     ErrorCode, Model, NodeId, Provider, TaskError, Value,
-    model::{Message, Request},
+    model::{Answer, Extras, Message, Request},
 };
 
 use crate::{
     Context, Plan, Schema, Templated,
+    kinds::{Given, InputKind, OutputKind},
     plan::{Agency, Modification, Node, OnError, OutputSchema, Parser, Prompt, Tool, ToolLevel},
 };
 
@@ -16,8 +17,12 @@ use crate::{
 const SIMPLIFY: &str =
     "Give the simplest and shortest answer that does what is asked. Leave out all that is optional.";
 
+/// What a `reasoning` and a `citations` output add to a prompt.
+const THINK: &str = "First think the matter through step by step inside <thinking></thinking> tags, and end that with `Confidence:` and a number from 0 to 1. Give your answer after the closing tag.";
+const CITE: &str = "After each statement that rests on a source that you were given, put that source's name in square brackets.";
+
 pub struct Question<'p> {
-    /// With the one message that opens the conversation, and no tools yet.
+    /// With the message that opens the conversation, and no tools yet.
     pub request: Request,
     /// The name that its model was found by. `None` for the default.
     pub model_name: Option<String>,
@@ -41,6 +46,39 @@ fn number<T>(
 impl Node {
     pub fn modification(&self) -> Option<&Modification> {
         if let OnError::Modify(modification) = &self.on_error { Some(modification) } else { None }
+    }
+
+    /// What the task's `model_config`, `seed` and `artifact` inputs ask of its model.
+    fn extras(&self, context: &Context, history: usize) -> Extras {
+        let last = |kind| {
+            self.inputs_of_kind(kind).filter_map(|(input, _)| context.inputs().get(&input.name)).last()
+        };
+        let config = Given(last(InputKind::ModelConfig).cloned().unwrap_or_default());
+        Extras {
+            top_p: config.at("top_p").as_f64(),
+            stop: config.texts("stop_sequences").into_iter().map(str::to_owned).collect(),
+            seed: last(InputKind::Seed).and_then(Value::as_u64),
+            attachments: context.attachments.clone(),
+            history,
+            embeds: false,
+        }
+    }
+
+    /// The turns of the `conversation` inputs that the prompt does not quote itself, and what they say as the system.
+    fn history(&self, context: &Context) -> (Vec<Message>, Option<String>) {
+        let unquoted = self.inputs_of_kind(InputKind::Conversation).filter(|(input, _)| !input.is_read);
+        let (mut messages, mut system) = (Vec::new(), indexmap::IndexSet::new());
+        for turn in unquoted.filter_map(|(input, _)| context.inputs().get(&input.name)).flat_map(Value::items)
+        {
+            let text = turn.at("content").to_string();
+            match turn.at("role").as_str() {
+                _ if text.trim().is_empty() => {}
+                Some("user") => messages.push(Message::User(text)),
+                Some("assistant") => messages.push(Message::Model(Answer { text, ..Answer::default() })),
+                _ => drop(system.insert(text)),
+            }
+        }
+        (messages, Some(paragraphs(system.into_iter().map(Some))))
     }
 
     fn demand_for_json(&self, prompt: &Prompt, schema: Option<&Schema>) -> Option<String> {
@@ -97,10 +135,17 @@ impl Plan {
             return Err(ErrorCode::InvalidInput.because(format!("{cause}; {help}")));
         }
 
+        let (mut messages, told) = node.history(context);
+        let (is_prose, extras) =
+            (schema.is_none() && prompt.parser != Parser::Json, node.extras(context, messages.len()));
         let system = [
+            told,
             agent.map(|agent| agent.instructions.clone()),
             agency.as_ref().and_then(|agency| agency.level.focus()).map(str::to_owned),
             context.field(prompt.system_prompt.as_ref(), "system_prompt")?.map(|text| text.to_string()),
+            // A reply that must be JSON has no place for either.
+            (is_prose && node.has_output(OutputKind::Reasoning)).then(|| THINK.to_owned()),
+            (is_prose && node.has_output(OutputKind::Citations)).then(|| CITE.to_owned()),
             node.demand_for_json(prompt, schema.as_deref()),
         ];
         let adjustment = modification.and_then(|modification| modification.adjust_prompt.as_ref());
@@ -111,10 +156,12 @@ impl Plan {
             adjustment.map_err(|error| error.within("`adjust_prompt`"))?,
             simplifies.then(|| SIMPLIFY.to_owned()),
         ];
+        messages.push(Message::User(paragraphs(asked)));
         let request = Request {
             model,
             system: Some(paragraphs(system)).filter(|system| !system.is_empty()),
-            messages: vec![Message::User(paragraphs(asked))],
+            messages,
+            extras,
             tools: Vec::new(),
             temperature: number(context, (&prompt.temperature, "temperature"), Value::as_f64)?,
             max_tokens: number(context, (&prompt.max_tokens, "max_tokens"), Value::as_u64)?

@@ -69,6 +69,24 @@ impl Schema {
         self.validator.get_or_init(compile).as_ref().as_ref().map_err(String::clone)
     }
 
+    /// Each way in which `value` does not fit, as `{path, message, constraint}`.
+    pub fn violations(&self, value: &Value) -> Result<Vec<Value>, String> {
+        let instance = value.to_serde();
+        let each = self.validator()?.iter_errors(&instance).map(|error| {
+            let steps =
+                error.instance_path().as_str().split('/').skip(1).map(|step| match step.parse::<usize>() {
+                    Ok(index) => format!("[{index}]"),
+                    Err(_) => format!(".{}", step.replace("~1", "/").replace("~0", "~")),
+                });
+            Value::object([
+                ("path", format!("${}", steps.collect::<String>()).into()),
+                ("message", cause_of(&error).into()),
+                ("constraint", error.schema_path().as_str().rsplit('/').next().into()),
+            ])
+        });
+        Ok(each.collect())
+    }
+
     /// What is wrong with `value`, as one text. `Ok` if it fits.
     pub fn check(&self, value: &Value) -> Result<(), String> {
         if self.only_type() == Some(type_of(value)) {
@@ -97,16 +115,19 @@ pub fn type_of(value: &Value) -> &'static str {
     }
 }
 
-fn describe(error: &jsonschema::ValidationError<'_>) -> String {
+fn cause_of(error: &jsonschema::ValidationError<'_>) -> String {
     let quoted = wf_proto::shorten(&error.instance().to_string(), MOST_QUOTED);
-    let cause = match error.kind() {
+    match error.kind() {
         // The library names only three, and a model that is to correct its reply needs them all.
         ValidationErrorKind::Enum { options } => format!("{quoted} is not one of {options}"),
         _ => error.masked_with(quoted).to_string(),
-    };
+    }
+}
+
+fn describe(error: &jsonschema::ValidationError<'_>) -> String {
     match error.instance_path().as_str() {
-        "" => cause,
-        path => format!("at {path}: {cause}"),
+        "" => cause_of(error),
+        path => format!("at {path}: {}", cause_of(error)),
     }
 }
 

@@ -6,10 +6,10 @@ use reqwest::{Client, RequestBuilder};
 use serde_json::json;
 use wf_proto::{
     Value,
-    model::{Message, Request, ToolCall},
+    model::{Extras, Message, Request, ToolCall},
 };
 
-use super::{Api, Ending, Endpoint, Flow, Reply, list_at, schema, text_at};
+use super::{Api, Ending, Endpoint, Flow, Reply, list_at, schema, set_given, text_at};
 
 pub static API: Api = Api { request, take_event, take_whole };
 
@@ -24,8 +24,21 @@ fn request(
 ) -> RequestBuilder {
     let cached = json!({"type": "ephemeral"});
     let mut turns: Vec<_> = request.messages.iter().map(message).collect();
+    let Extras { top_p, stop, attachments, history, .. } = &request.extras;
+    if let Some(asked) = turns.get_mut(*history).filter(|_| !attachments.is_empty()) {
+        let attached = attachments.iter().map(|attachment| {
+            let source =
+                json!({"type": "base64", "media_type": attachment.media_type, "data": attachment.base64});
+            json!({"type": if attachment.is_image() { "image" } else { "document" }, "source": source})
+        });
+        asked["content"] = attached.chain([json!({"type": "text", "text": asked["content"]})]).collect();
+    }
     // Each turn of an agent starts with all that the last one sent.
-    if let Some(last) = turns.last_mut().and_then(|turn| turn["content"].as_array_mut()?.last_mut()) {
+    if let Some(last) = turns
+        .last_mut()
+        .filter(|_| !request.tools.is_empty())
+        .and_then(|turn| turn["content"].as_array_mut()?.last_mut())
+    {
         last["cache_control"] = cached.clone();
     }
     let mut body = json!({"model": request.model.id, "max_tokens": request.max_tokens, "messages": turns, "stream": true});
@@ -36,9 +49,8 @@ fn request(
                 false => json!(system),
             };
     }
-    if let Some(temperature) = request.temperature {
-        body["temperature"] = json!(temperature);
-    }
+    let stop = Some(stop).filter(|stop| !stop.is_empty());
+    set_given(&mut body, json!({"temperature": request.temperature, "top_p": top_p, "stop_sequences": stop}));
     if !request.tools.is_empty() {
         let tools = request.tools.iter();
         body["tools"] = tools

@@ -1,7 +1,9 @@
 //! A model's server and key, from its settings and the environment.
 
 use reqwest::Url;
-use wf_proto::{ErrorCode, Model, Provider, TaskError, environment};
+use wf_proto::{ErrorCode, Model, Provider, TaskError};
+
+use crate::setting;
 
 pub struct Endpoint {
     pub base: Url,
@@ -23,10 +25,6 @@ pub fn url_setting(model: &Model) -> &'static str {
 /// A server that a project names never gets the provider's usual key unasked.
 pub fn key_variable(model: &Model) -> Option<&str> {
     model.key_variable.as_deref().or(model.provider.key_variable().filter(|_| model.base_url.is_none()))
-}
-
-fn setting(variable: &str) -> Option<String> {
-    environment::variable(variable).map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
 pub fn key_in(variable: &str) -> Result<String, TaskError> {

@@ -1,15 +1,12 @@
 //! Sorts what a provider answered, or did not, into wf's error codes.
 
-use std::{
-    error::Error,
-    time::{Duration, SystemTime},
-};
+use std::{error::Error, time::Duration};
 
 use reqwest::{StatusCode, Url, header::HeaderMap};
 use wf_proto::{ErrorCode, Model, TaskError, Value};
 
 use super::endpoint::{key_variable, url_setting};
-use crate::http::root_cause;
+use crate::http::{retry_after, root_cause};
 
 /// Words in an error's type, code or message that mean that waiting will not help: the money is gone.
 const OUT_OF_CREDIT: [&str; 7] = [
@@ -98,15 +95,4 @@ pub fn classify(model: &Model, status: StatusCode, headers: &HeaderMap, body: &V
     let cause =
         code.because(format!("{model} answered {status}: {said}{hint}")).with("status", u32::from(status));
     Failure { retry_after: retry_after(headers), ..cause.into() }
-}
-
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let header = |name: &str| headers.get(name)?.to_str().ok();
-    let seconds = |name: &str, scale: f64| {
-        Duration::try_from_secs_f64(header(name)?.trim().parse::<f64>().ok()? * scale).ok()
-    };
-    seconds("retry-after-ms", 0.001).or_else(|| seconds("retry-after", 1.0)).or_else(|| {
-        let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header("retry-after")?).ok()?;
-        SystemTime::from(date).duration_since(SystemTime::now()).ok()
-    })
 }

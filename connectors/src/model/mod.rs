@@ -3,6 +3,7 @@
 //! Every call asks for a stream. Each API has a function that folds one event into the [`Reply`] so far.
 
 mod anthropic;
+mod embeddings;
 mod endpoint;
 mod failure;
 mod openai;
@@ -38,6 +39,8 @@ pub struct Reply {
     pub usage: Usage,
     pub model: Option<String>,
     pub id: Option<String>,
+    /// For a request that embeds, in the order of its messages.
+    pub vectors: Vec<Vec<f32>>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -89,6 +92,9 @@ impl Models {
         reply: &mut Reply,
         on_text: &(dyn Fn(&str) + Sync),
     ) -> Result<(), Failure> {
+        if request.extras.embeds {
+            return embeddings::call(request, reply).await;
+        }
         // Servers that enforce a schema with a grammar would never let the model call a tool.
         if let Some(schema) = request.schema.as_ref().filter(|_| request.tools.is_empty()) {
             let digest = Hash::short(format!("{} {schema}", request.model.identity()).as_bytes());
@@ -176,6 +182,12 @@ async fn read_stream(
     }
     let broken = || ErrorCode::Transient.because(format!("{model} broke off its reply: {cause}")).into();
     reply.ending.map(drop).ok_or_else(broken)
+}
+
+/// Those that are null are left out: some models refuse any value.
+fn set_given(body: &mut serde_json::Value, settings: serde_json::Value) {
+    let given = settings.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    given.for_each(|(name, value)| body[name] = value.clone());
 }
 
 fn text_at<'a>(value: &'a Value, field: &str) -> Option<&'a str> {

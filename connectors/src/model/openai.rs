@@ -4,10 +4,10 @@ use reqwest::{Client, RequestBuilder};
 use serde_json::json;
 use wf_proto::{
     Value,
-    model::{Answer, Message, Request, ToolCall},
+    model::{Answer, Extras, Message, Request, ToolCall},
 };
 
-use super::{Api, Ending, Endpoint, Flow, Reply, list_at, schema, text_at};
+use super::{Api, Ending, Endpoint, Flow, Reply, list_at, schema, set_given, text_at};
 
 pub static API: Api = Api { request, take_event, take_whole };
 
@@ -18,16 +18,31 @@ fn request(
     schema: Option<&Value>,
 ) -> RequestBuilder {
     let system = request.system.iter().map(|system| json!({"role": "system", "content": system}));
-    let turns: Vec<_> = system.chain(request.messages.iter().flat_map(messages)).collect();
+    let mut turns: Vec<_> = system.chain(request.messages.iter().flat_map(messages)).collect();
+    let Extras { top_p, stop, seed, attachments, history, .. } = &request.extras;
+    if let Some(asked) =
+        turns.get_mut(usize::from(request.system.is_some()) + history).filter(|_| !attachments.is_empty())
+    {
+        let attached = attachments.iter().map(|attachment| {
+            let url = format!("data:{};base64,{}", attachment.media_type, attachment.base64);
+            match attachment.is_image() {
+                true => json!({"type": "image_url", "image_url": {"url": url}}),
+                false => json!({"type": "file", "file": {"filename": "document.pdf", "file_data": url}}),
+            }
+        });
+        asked["content"] = attached.chain([json!({"type": "text", "text": asked["content"]})]).collect();
+    }
     let mut body = json!({"model": request.model.id, "messages": turns, "stream": true, "stream_options": {"include_usage": true}});
     // OpenAI's newer models refuse the old name, and other servers ignore the new one.
     let host = endpoint.base.host_str().unwrap_or_default();
     let is_openai = host.ends_with("api.openai.com")
         || ["gpt-5", "o1", "o3", "o4"].iter().any(|family| request.model.id.starts_with(family));
     body[if is_openai { "max_completion_tokens" } else { "max_tokens" }] = json!(request.max_tokens);
-    if let Some(temperature) = request.temperature {
-        body["temperature"] = json!(temperature);
-    }
+    let stop = Some(stop).filter(|stop| !stop.is_empty());
+    set_given(
+        &mut body,
+        json!({"temperature": request.temperature, "top_p": top_p, "stop": stop, "seed": seed}),
+    );
     if !request.tools.is_empty() {
         body["tools"] =
             request.tools.iter().map(|tool| json!({"type": "function", "function": tool})).collect();

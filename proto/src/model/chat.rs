@@ -1,5 +1,7 @@
 //! What is said to a model and by it, in no provider's form.
 
+use std::sync::Arc;
+
 use serde::{Deserialize, Serialize};
 
 use super::{Model, Provider, Usage};
@@ -19,6 +21,42 @@ pub struct Request {
     pub schema: Option<Value>,
     /// Other calls will have the same system prompt, so the provider's cache is worth paying for.
     pub repeats: bool,
+    pub extras: Extras,
+}
+
+/// What few requests have.
+#[derive(Debug, Clone, Default, PartialEq, Serialize)]
+pub struct Extras {
+    pub top_p: Option<f64>,
+    pub stop: Vec<String>,
+    pub seed: Option<u64>,
+    /// They go with the user's message at the index `history`.
+    pub attachments: Vec<Attachment>,
+    /// How many messages are of earlier tasks.
+    pub history: usize,
+    /// It asks for a vector for each message, and for no reply.
+    pub embeds: bool,
+}
+
+/// An image or a PDF.
+#[derive(Debug, Clone, PartialEq, Serialize)]
+pub struct Attachment {
+    pub media_type: String,
+    pub base64: Arc<str>,
+}
+
+impl Attachment {
+    /// Providers scale images down, but charge for each page of a PDF.
+    const MOST_TOKENS: (u64, u64) = (50_000, 1_000_000);
+
+    pub fn is_image(&self) -> bool {
+        self.media_type.starts_with("image/")
+    }
+
+    fn most_tokens(&self) -> u64 {
+        let (of_image, of_document) = Self::MOST_TOKENS;
+        if self.is_image() { of_image } else { (10 * self.base64.len() as u64).min(of_document) }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -80,6 +118,21 @@ impl Request {
     const FRAME_TOKENS: (u64, u64, u64) = (64, 8, 600);
     const USUAL_BYTES_PER_TOKEN: u64 = 4;
 
+    /// With one message of the user for each of `texts`.
+    pub fn plain(model: Model, texts: impl IntoIterator<Item = String>, max_tokens: u64) -> Self {
+        Self {
+            model,
+            system: None,
+            messages: texts.into_iter().map(Message::User).collect(),
+            tools: Vec::new(),
+            temperature: None,
+            max_tokens,
+            schema: None,
+            repeats: false,
+            extras: Extras::default(),
+        }
+    }
+
     fn input_bytes(&self) -> u64 {
         let of_message = |message: &Message| match message {
             Message::User(text) => text.len(),
@@ -100,7 +153,8 @@ impl Request {
         let (always, each, explanation) = Self::FRAME_TOKENS;
         let explains =
             !self.tools.is_empty() || (self.schema.is_some() && self.model.provider == Provider::Anthropic);
-        let frame = always + each * self.messages.len() as u64 + explanation * u64::from(explains);
+        let attached: u64 = self.extras.attachments.iter().map(Attachment::most_tokens).sum();
+        let frame = always + each * self.messages.len() as u64 + explanation * u64::from(explains) + attached;
         let (input_tokens, output_tokens) = match self.model.provider {
             Provider::Command => (0, 0),
             _ => (self.input_bytes() + frame, self.max_tokens),

@@ -11,7 +11,7 @@ use std::{
 use serde::{Deserialize, Serialize};
 
 pub use self::{
-    chat::{Answer, Message, Request, ToolCall, ToolResult, ToolSpec},
+    chat::{Answer, Attachment, Extras, Message, Request, ToolCall, ToolResult, ToolSpec},
     usage::{Budget, Dollars, Price, Usage},
 };
 use crate::Hash;

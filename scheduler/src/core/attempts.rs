@@ -6,7 +6,7 @@ use wf_proto::{
     Delivery, ErrorCode, Lane, Outcome, Phase, Report, TaskError, TaskStatus, Timestamp, Token, Usage,
     first_line, format_duration, measure::Measure,
 };
-use wf_workflow::plan::{ErrorMatch, OnError, RetryPolicy, Step};
+use wf_workflow::plan::{ErrorMatch, OnError, RetryPolicy};
 
 use super::{
     Dispatch, Effect, Run,
@@ -26,6 +26,9 @@ static MODEL_RETRIES: LazyLock<RetryPolicy> = LazyLock::new(|| {
 impl Run {
     /// What a delivery of the task asks for. It follows from the record, so it survives a restart.
     fn phase(&self, key: TaskKey) -> Phase {
+        if let Some(mishap) = self.tasks[key].record.notice {
+            return Phase::Notify(mishap);
+        }
         match self.tasks[key].record.status {
             TaskStatus::Pending => Phase::Gate,
             TaskStatus::Running if key == self.root => {
@@ -175,15 +178,15 @@ impl Run {
 
     pub(super) fn on_report(
         &mut self,
-        Report { token, outcome, started_at, label, usage, is_cached }: Report,
+        Report { token, outcome, started_at, label, usage, is_cached, skips }: Report,
     ) {
         let Some(key) = self.count_usage(&token, usage) else { return };
         self.withdraw_delivery(key);
         let record = &mut self.tasks[key].record;
-        record.is_cached = is_cached && record.usage.calls == 0;
-        if record.status == TaskStatus::Ready {
+        if record.status == TaskStatus::Ready && record.notice.is_none() {
             record.started_at.get_or_insert(started_at);
-            record.label = label;
+            (record.label, record.skips) = (label, skips);
+            record.is_cached = is_cached && record.usage.calls == 0;
         }
         self.on_delivery_ended(key, outcome);
     }
@@ -213,21 +216,28 @@ impl Run {
         self.enqueue(key);
     }
 
-    /// Sets the timer for another attempt, if the task's policy gives it one.
-    pub(super) fn retries_later(&mut self, key: TaskKey, error: &TaskError) -> bool {
-        let chance = self.random.f64();
+    /// The policy by which the task gets another attempt, if it does.
+    pub(super) fn retry_policy(&self, key: TaskKey, error: &TaskError) -> Option<&RetryPolicy> {
         let (node, record) = (self.node(key), &self.tasks[key].record);
-        let prompt = if let Some(Step::Prompt(prompt)) = node.step() { Some(prompt) } else { None };
+        let prompt = node.prompt().filter(|_| !error.details.contains_key(TaskError::AT));
+        let is_recoverable = error.details.get(TaskError::RECOVERABLE) != Some(&false.into());
         let policy = node.retry.as_ref().or(prompt.map(|_| &*MODEL_RETRIES));
-        let Some(policy) = policy.filter(|_| record.status != TaskStatus::Pending) else { return false };
+        let policy = policy.filter(|_| record.status != TaskStatus::Pending && is_recoverable)?;
         let failures = record.attempts - record.earlier_attempts;
         let is_unrepairable =
             error.code == ErrorCode::Validation && prompt.is_some_and(|prompt| !prompt.repairs);
         // A modification gets one try even where a plain repeat would be pointless.
         let modifies = matches!(node.on_error, OnError::Modify(_)) && failures == 1 && !policy.aborts(error);
-        if !modifies && (failures >= policy.max_attempts || !policy.retries(error) || is_unrepairable) {
-            return false;
-        }
+        (modifies || (failures < policy.max_attempts && policy.retries(error) && !is_unrepairable))
+            .then_some(policy)
+    }
+
+    /// Sets the timer for another attempt, if the task's policy gives it one.
+    pub(super) fn retries_later(&mut self, key: TaskKey, error: &TaskError) -> bool {
+        let chance = self.random.f64();
+        let Some(policy) = self.retry_policy(key, error) else { return false };
+        let (node, record) = (self.node(key), &self.tasks[key].record);
+        let failures = record.attempts - record.earlier_attempts;
         // Waiting does not improve a reply, so an unfit one goes straight back unless the task says otherwise.
         let at_once = node.retry.is_none() && error.code == ErrorCode::Validation;
         let delay = if at_once { Duration::ZERO } else { policy.delay(failures, chance) };
@@ -240,15 +250,11 @@ impl Run {
         self.leave_attempt(key);
         let record = &mut self.tasks[key].record;
         (record.error, record.outputs) = (Some(error.clone()), None);
-        self.sleep(key, TaskStatus::Retrying, self.now + delay, reason);
-        true
-    }
-
-    pub(super) fn sleep(&mut self, key: TaskKey, status: TaskStatus, until: Timestamp, reason: String) {
-        self.transition(key, status);
-        self.tasks[key].record.reason = Some(reason);
-        self.set_timer(key, Some(until));
+        record.reason = Some(reason);
+        self.transition(key, TaskStatus::Retrying);
+        self.set_timer(key, Some(self.now + delay));
         self.set_idle(key, Some(Idle::Asleep));
         self.save(key);
+        true
     }
 }

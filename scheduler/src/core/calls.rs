@@ -51,6 +51,9 @@ impl Run {
 
     /// A call that has halted the run is to be made again by a resume, so the agent does not hear of it.
     pub(super) fn advance_calls(&mut self, key: TaskKey) {
+        if self.node(key).streams() {
+            return self.advance_chunk(key);
+        }
         let children = self.tasks[key].inner.children();
         if self.halt.is_some() || children.iter().any(|&child| !self.tasks[child].is_settled) {
             return;
@@ -78,7 +81,7 @@ impl Run {
     }
 }
 
-fn why_not(record: &TaskRecord) -> Value {
+pub(super) fn why_not(record: &TaskRecord) -> Value {
     match (&record.error, &record.reason) {
         (Some(error), _) => error.message.as_str().into(),
         (_, reason) => format!("it was {}: {}", record.status, reason.as_deref().unwrap_or_default()).into(),

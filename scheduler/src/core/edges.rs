@@ -1,6 +1,6 @@
 //! What the ends of the tasks that a task needs mean for it.
 
-use wf_proto::{TaskRecord, TaskStatus};
+use wf_proto::{Skip, TaskRecord, TaskStatus};
 use wf_workflow::plan::{Edge, EdgeKind};
 
 use super::{Run, task::TaskKey};
@@ -33,6 +33,15 @@ impl Run {
         edges.iter().all(|edge| self.sibling(graph, edge.task).is_none_or(|other| other.is_settled))
     }
 
+    /// What a `skip` output says of the task, and the path of the one that has passed that on.
+    pub(super) fn skip_for(&self, key: TaskKey, edges: &[Edge]) -> Option<(&str, &Skip)> {
+        let (graph, id) = (self.graph_around(key), &self.node(key).id);
+        edges.iter().filter_map(|edge| self.sibling(graph, edge.task)).find_map(|other| {
+            let is_meant = |skip: &&Skip| skip.tasks.is_empty() || skip.tasks.contains(id);
+            Some((&*other.path, other.record.skips.iter().find(is_meant)?))
+        })
+    }
+
     /// How the task must end without running, if it must. A failure outweighs a skip.
     pub(super) fn blocked_by(&self, key: TaskKey, edges: &[Edge]) -> Option<(TaskStatus, String)> {
         let graph = self.graph_around(key);
@@ -43,6 +52,9 @@ impl Run {
             verdicts.min_by_key(|((status, _), _)| *status != TaskStatus::Aborted)
         {
             return Some((status, format!("it needs `{path}`, which {what}")));
+        }
+        if let Some((other, skip)) = self.skip_for(key, edges) {
+            return Some((TaskStatus::Skipped, format!("`{other}` has skipped it: {}", skip.reason)));
         }
         let mut choosers = others().filter(|(edge, _)| edge.chooses).map(|(_, other)| other).peekable();
         let first = choosers.peek().map(|first| &first.path)?;

@@ -1,6 +1,6 @@
 //! How a task ends, and how its parent hears of it.
 
-use wf_proto::{Packed, RunStatus, TaskError, TaskStatus, first_line, measure::Measure};
+use wf_proto::{Mishap, Packed, RunStatus, TaskError, TaskStatus, first_line, measure::Measure};
 use wf_workflow::plan::paths_inside;
 
 use super::{
@@ -10,6 +10,14 @@ use super::{
 
 impl Run {
     pub(super) fn complete(&mut self, key: TaskKey, outputs: Packed) {
+        let record = &self.tasks[key].record;
+        let has_failed = record.fell_back || record.attempts > record.earlier_attempts + 1;
+        if !(has_failed && self.tells(key, Mishap::Recovery, Ok(&outputs))) {
+            self.end_completed(key, outputs);
+        }
+    }
+
+    pub(super) fn end_completed(&mut self, key: TaskKey, outputs: Packed) {
         let record = &mut self.tasks[key].record;
         (record.outputs, record.checkpoint) = (Some(outputs), None);
         if !record.fell_back {
@@ -31,10 +39,22 @@ impl Run {
     /// Stops whatever still runs inside the task, and then asks its policies: retry, fall back, go on or fail.
     pub(super) fn fail_attempt(&mut self, key: TaskKey, error: TaskError) {
         self.stop_inside(key, TaskStatus::Aborted, &self.failure_as_reason(key, &error));
-        let (node, record) = (self.node(key), &self.tasks[key].record);
-        // No policy helps against a lack of money, and a resume must find the work still to do.
-        let is_final =
-            error.code.halts() || (self.halt.is_some() && node.step().is_none()) || record.fell_back;
+        let goes_on = !self.is_final(key, &error)
+            && (self.node(key).fallback().is_some() || self.retry_policy(key, &error).is_some());
+        if !self.tells(key, if goes_on { Mishap::Retry } else { Mishap::Failure }, Err(&error)) {
+            self.apply_policies(key, error);
+        }
+    }
+
+    /// No policy helps against a lack of money, and a resume must find the work still to do.
+    fn is_final(&self, key: TaskKey, error: &TaskError) -> bool {
+        error.code.halts()
+            || (self.halt.is_some() && self.node(key).step().is_none())
+            || self.tasks[key].record.fell_back
+    }
+
+    pub(super) fn apply_policies(&mut self, key: TaskKey, error: TaskError) {
+        let (node, is_final) = (self.node(key), self.is_final(key, &error));
         // An agent is told of a tool's failure, and goes on.
         let is_told = node.is_tool() && self.halt.is_none() && !error.code.halts();
         let falls_back = !is_final && node.fallback().is_some();
@@ -82,10 +102,16 @@ impl Run {
         if let Some(token) = self.withdraw_delivery(key) {
             self.effects.push(Effect::Revoke(token));
         }
+        self.leave_pause(key);
         self.set_timer(key, None);
         self.set_idle(key, None);
         let task = &mut self.tasks[key];
         (task.job, task.wants_slot, task.page) = (None, false, None);
+        (task.record.is_woken, task.record.time_left) = (false, None);
+        // It has left its attempt before it told of it.
+        if task.record.notice.take().is_some() {
+            return;
+        }
         let inner = std::mem::take(&mut task.inner);
         self.tasks[key].record.tally = self.maps.remove(&key).then(|| {
             let mut tally = inner.tally();

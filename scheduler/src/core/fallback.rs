@@ -81,11 +81,9 @@ impl Run {
     pub(super) fn end_mirror(&mut self, key: TaskKey) {
         let record = &self.tasks[key].record;
         match (&record.outputs, &record.error) {
-            _ if self.node(key).is_tool() => self.end_unrun(
-                key,
-                TaskStatus::Skipped,
-                "it is a tool, and runs inside the prompts that call it".into(),
-            ),
+            _ if self.node(key).is_tool() => {
+                self.end_unrun(key, TaskStatus::Skipped, "it runs only inside the tasks that call it".into())
+            }
             (Some(_), _) => self.end(key, TaskStatus::Completed),
             (_, Some(_)) => self.end(key, TaskStatus::Failed),
             _ => self.end_unrun(key, TaskStatus::Skipped, "no task called it as its fallback".into()),

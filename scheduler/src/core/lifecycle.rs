@@ -1,6 +1,6 @@
 //! The way of every task to its start: created, considered, gated, opened. `ending` has the rest.
 
-use wf_proto::{ErrorCode, NodeId, Outcome, Packed, Phase, TaskError, TaskStatus, Timestamp, codec};
+use wf_proto::{ErrorCode, NodeId, Outcome, Packed, Pause, Phase, TaskError, TaskStatus, Timestamp, codec};
 use wf_workflow::plan::{Body, Node};
 
 use super::{
@@ -41,13 +41,24 @@ impl Run {
         self.set_timer(key, record.wake_at);
         self.adopt_delivery(key);
         self.tasks[key].preceded_by = self.preceded_by(key);
+        let record = &self.tasks[key].record;
+        let (is_paused, tells) = (record.pause.is_some(), record.notice.is_some());
+        if status == TaskStatus::Ready
+            && record.calls.as_ref().is_some_and(|calls| !calls.pending.is_empty())
+            && self.node(key).streams()
+        {
+            self.enter_calls(key);
+        }
         match status {
+            _ if is_paused => self.enter_pause(key),
+            _ if tells && is_delivered => {}
+            _ if tells => self.enqueue(key),
             TaskStatus::Running if fell_back => self.enter_fallback(key),
             TaskStatus::Running => self.open(key),
             _ if is_delivered => {}
             TaskStatus::Pending => self.agenda.push_back(Move::Consider(key)),
             TaskStatus::Ready => self.enqueue(key),
-            TaskStatus::Waiting if self.tasks[key].record.wake_at.is_none() => self.enter_calls(key),
+            TaskStatus::Waiting => self.enter_calls(key),
             _ => self.set_idle(key, Some(Idle::Asleep)),
         }
     }
@@ -62,6 +73,8 @@ impl Run {
             return self.end_mirror(key);
         }
         if let Some((status, reason)) = self.blocked_by(key, self.needs(key)) {
+            let for_all = self.skip_for(key, self.needs(key)).filter(|(_, skip)| skip.tasks.is_empty());
+            self.tasks[key].record.skips = for_all.map(|(_, skip)| skip.clone()).into_iter().collect();
             return self.end_unrun(key, status, reason);
         }
         if !self.node(key).conditions.is_empty() {
@@ -172,6 +185,7 @@ impl Run {
             return self.on_renewed_outputs(key, outcome);
         }
         match (task.record.status, outcome) {
+            _ if task.record.notice.is_some() => self.on_told(key),
             (TaskStatus::Pending, Outcome::Conditions(count)) => {
                 let edges = self.plan.nodes[task.node].conditions.iter().zip(count);
                 task.conditional_needs =
@@ -179,9 +193,7 @@ impl Run {
                 self.consider(key);
             }
             (TaskStatus::Pending, Outcome::Passed) => self.start(key),
-            (TaskStatus::Pending, Outcome::Skipped { reason }) => {
-                self.end_unrun(key, TaskStatus::Skipped, reason)
-            }
+            (_, Outcome::Skipped { reason }) => self.stop(key, TaskStatus::Skipped, &reason),
             (TaskStatus::Running, Outcome::Passed) if key == self.root => {
                 self.state.checked = true;
                 self.save(key);
@@ -206,9 +218,8 @@ impl Run {
             (TaskStatus::Ready | TaskStatus::Running, Outcome::Completed { outputs }) => {
                 self.complete(key, outputs)
             }
-            (TaskStatus::Ready, Outcome::Suspended { until, reason }) => {
-                self.sleep(key, TaskStatus::Waiting, until, reason)
-            }
+            (_, Outcome::Suspended { until, reason }) => self.pause(key, Pause::Timer, Some(until), reason),
+            (_, Outcome::Asked { deadline, pause, reason }) => self.pause(key, pause, deadline, reason),
             (TaskStatus::Ready, Outcome::Called(calls)) => self.on_called(key, calls),
             (_, Outcome::Failed { error, checkpoint }) => {
                 task.record.checkpoint = checkpoint.or(task.record.checkpoint.take());
@@ -242,8 +253,8 @@ impl Run {
         while let Some(&(_, key)) = self.timers.first().filter(|(at, _)| *at <= self.now) {
             self.set_timer(key, None);
             match self.tasks[key].record.status {
+                _ if self.tasks[key].record.pause.is_some() => self.wake(key),
                 TaskStatus::Retrying => self.retry(key),
-                TaskStatus::Waiting => self.continue_attempt(key),
                 _ => self.fail(key, TaskError::timeout(self.node(key).timeout.unwrap_or_default())),
             }
             self.work_through_agenda();

@@ -9,6 +9,7 @@
 mod attempts;
 mod basis;
 mod calls;
+mod chunks;
 mod edges;
 mod ending;
 mod failures;
@@ -18,6 +19,8 @@ mod items;
 mod join;
 mod lifecycle;
 mod map;
+mod notices;
+mod pauses;
 mod resume;
 mod scope;
 mod sequence;
@@ -33,8 +36,9 @@ use std::{
 use bytes::Bytes;
 use slotmap::SlotMap;
 use wf_proto::{
-    Blob, Delivery, FileEvent, Hash, Lane, MapProgress, NodeId, Outcome, Packed, Packer, Phase, Report,
-    RunId, RunSpec, RunState, SealedPage, TaskError, TaskRecord, Timestamp, Token, Usage,
+    Blob, Call, ChunkEnd, Delivery, FileEvent, Hash, Lane, MapProgress, NodeId, Outcome, Packed, Packer,
+    Phase, Report, RunId, RunSpec, RunState, RunStatus, SealedPage, TaskError, TaskRecord, Timestamp, Token,
+    Usage,
     measure::Measure,
     trace::{Span, SpanRef},
 };
@@ -50,6 +54,10 @@ pub enum Event {
     Reported(Report),
     /// By a delivery that goes on.
     Used(Token, Usage),
+    /// Likewise.
+    Chunk(Token, Call),
+    /// An answer for the task at that path, or else a signal.
+    News(Option<String>),
     Evaluated(JobId, Outcome),
     /// The answer to [`Work::LoadPage`].
     Loaded(JobId, Vec<Packed>),
@@ -74,6 +82,7 @@ pub enum Effect {
     Files(FileEvent),
     Deliver(Dispatch),
     Revoke(Token),
+    ChunkEnded(Token, ChunkEnd),
     Evaluate(Job),
     Span(Span),
     Measure(Measure),
@@ -136,6 +145,8 @@ pub struct Run {
     deliveries: HashMap<Token, (TaskKey, Lane)>,
     timers: BTreeSet<(Timestamp, TaskKey)>,
     maps: BTreeSet<TaskKey>,
+    /// By their paths, the tasks that wait for a person or a signal.
+    asking: BTreeMap<String, TaskKey>,
     /// Nothing more is dispatched, and the run fails with this once what is under way has ended.
     halt: Option<TaskError>,
     effects: Vec<Effect>,
@@ -149,7 +160,7 @@ impl Run {
     /// Starts a run that has not ended, or takes it up where its records leave off.
     pub fn new(stored: Stored, plan: Arc<Plan>, now: Timestamp, seed: u64, traced: bool) -> Self {
         let Stored { id, spec, mut state, records, pages, left_out, was_taken_over } = stored;
-        state.progress = left_out;
+        (state.status, state.progress) = (RunStatus::Running, left_out);
         let declared = records.iter().filter(|(path, _)| !path.is_empty());
         declared.for_each(|(_, record)| state.progress.count(record.status, 1));
         let mut run = Self {
@@ -166,6 +177,7 @@ impl Run {
             deliveries: HashMap::new(),
             timers: BTreeSet::new(),
             maps: BTreeSet::new(),
+            asking: BTreeMap::new(),
             halt: None,
             effects: Vec::new(),
             packer: Packer::default(),
@@ -188,6 +200,8 @@ impl Run {
             _ if self.state.status.has_ended() => {}
             Event::Reported(report) => self.on_report(report),
             Event::Used(token, usage) => self.on_turn_ended(&token, usage),
+            Event::Chunk(token, call) => self.on_chunk(&token, call),
+            Event::News(path) => self.on_news(path.as_deref()),
             Event::Evaluated(job, outcome) if self.finish_job(job) => self.on_outcome(job.0, outcome),
             Event::Loaded(job, items) if self.finish_job(job) => self.on_page(job.0, items),
             Event::Evaluated(..) | Event::Loaded(..) => {}
@@ -274,8 +288,14 @@ impl Run {
                 tally: task.inner.tally(),
             })
         });
-        let delayed = self.timers.iter().take(MOST_SHOWN).map(|&(_, key)| &self.tasks[key]);
+        let timed = self.timers.iter().map(|(_, key)| key).take(MOST_SHOWN);
+        let timed = timed.filter(|&&key| !self.asking.contains_key(&self.tasks[key].path));
+        let delayed = self.asking.values().chain(timed).take(MOST_SHOWN).map(|&key| &self.tasks[key]);
         let mut state = self.state.clone();
+        state.progress.asking = self.asking.len();
+        if self.only_asks() {
+            (state.status, state.progress.deadline) = (RunStatus::Waiting, self.next_timer());
+        }
         state.progress.pools =
             self.outstanding().filter(|(_, count)| *count > 0).map(|(lane, _)| lane.pool.clone()).collect();
         state.progress.pools.dedup();

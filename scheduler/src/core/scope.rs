@@ -1,7 +1,7 @@
 //! Gathers the values that a phase reads, without unpacking any.
 
 use wf_proto::{Packed, Phase, TaskRecord, TaskStatus, Value};
-use wf_workflow::plan::{Local, Name, Reads, TaskRead};
+use wf_workflow::plan::{Local, Name, Node, Reads, TaskRead};
 
 use super::{
     Run,
@@ -33,7 +33,8 @@ impl Run {
         }
         if !reads.tasks.is_empty() {
             let tasks = reads.tasks.iter().filter_map(|(&node, read)| {
-                Some((self.plan.nodes[node].id.clone(), view(self.sibling(graph, node)?, read)))
+                let own = &self.plan.nodes[node];
+                Some((own.id.clone(), view(own, self.sibling(graph, node)?, read)))
             });
             scope.push(("tasks".into(), Packed::Object(tasks.collect())));
         }
@@ -66,6 +67,11 @@ impl Run {
         let error_of =
             |record: &TaskRecord| Packed::inline(&record.error.as_ref().map(|error| error.to_value()).into());
         let owner = match local {
+            Local::Late => return None,
+            Local::Argument(called) => {
+                let (call, _) = lineage.find(|(task, _)| task.node == called)?;
+                return call.record.item.as_ref()?.field(name).cloned();
+            }
             Local::Result => return own.outputs.as_ref()?.field("result").cloned(),
             Local::Outputs => return own.outputs.clone(),
             Local::Error => return Some(error_of(own)),
@@ -108,7 +114,7 @@ fn select(packed: &Packed, is_wanted: impl Fn(&Name) -> bool) -> Packed {
 }
 
 /// `tasks.ID`
-fn view(Task { record, .. }: &Task, read: &TaskRead) -> Packed {
+fn view(node: &Node, Task { record, .. }: &Task, read: &TaskRead) -> Packed {
     let mut fields = Vec::new();
     let mut add = |name, value: Value| fields.push((name, Packed::inline(&value)));
     if read.state {
@@ -125,7 +131,10 @@ fn view(Task { record, .. }: &Task, read: &TaskRead) -> Packed {
     }
     if read.all_outputs || !read.outputs.is_empty() {
         let outputs = match &record.outputs {
-            None => Packed::Object(Vec::new()),
+            None => {
+                let described = record.error.iter().flat_map(|error| node.error_outputs(error));
+                Packed::Object(described.map(|(name, value)| (name, Packed::inline(&value))).collect())
+            }
             // The result's fields need not be laid out for a task that reads only the result.
             Some(Packed::Exposed(result))
                 if !read.all_outputs && read.outputs.iter().all(|name| &**name == "result") =>

@@ -67,6 +67,7 @@ impl Run {
             start: if path.is_empty() && self.state.resumes == 0 { self.spec.created_at } else { start },
             end,
             attributes,
+            custom: None,
             error: record
                 .error
                 .as_ref()

@@ -29,6 +29,8 @@ pub struct Task {
     /// It has a place in a queue for a slot.
     pub wants_slot: bool,
     pub idle: Option<Idle>,
+    /// How many tasks inside it wait for a person or a signal. Counted only if it has a timeout.
+    pub asking_inside: usize,
     /// Its parent has heard that it ended.
     pub is_settled: bool,
     /// A task around it may be retried, and then needs its record again.
@@ -45,7 +47,7 @@ pub struct Task {
 pub enum Idle {
     /// For a slot, or for a job.
     Queued,
-    /// For a timer.
+    /// For a timer, a person or a signal.
     Asleep,
 }
 
@@ -60,7 +62,7 @@ pub enum Inner {
     /// Its branches are beside it, not inside.
     Join(JoinRun),
     Fallback(TaskKey),
-    /// Of an agent.
+    /// Of an agent, or of a task that streams.
     Calls(Vec<TaskKey>),
 }
 

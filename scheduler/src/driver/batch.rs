@@ -2,7 +2,7 @@
 
 use indexmap::IndexSet;
 use wf_backend::{Error, Message, Result, Txn, Write, layout, members};
-use wf_proto::{PAGE_ITEMS, RunId, RunState, codec, measure::Measure, trace::Span};
+use wf_proto::{PAGE_ITEMS, RunId, RunState, RunStatus, codec, measure::Measure, trace::Span};
 
 use super::{
     Driver,
@@ -57,6 +57,7 @@ impl Batch {
                     self.publish(run, dispatch);
                 }
                 Effect::Revoke(token) => revoked.push(token),
+                Effect::ChunkEnded(token, end) => self.txn.put(&layout::kept(run), token.as_str(), &end),
                 Effect::Evaluate(job) => jobs.push(job),
                 Effect::Span(span) => self.spans.push(span),
                 Effect::Measure(measure) => self.measures.push(measure),
@@ -96,7 +97,12 @@ impl Driver {
             let Some(owned) = self.runs.get_mut(&id) else { continue };
             match (owned.run.state(), owned.run.is_served()) {
                 (state, is_served) if state.status.has_ended() => self.retire(&id, is_served, &state),
-                (state, _) => self.batch.txn.put(&owned.tables.run, layout::STATE, &state),
+                (state, _) => {
+                    self.batch.txn.put(&owned.tables.run, layout::STATE, &state);
+                    if state.status == RunStatus::Waiting {
+                        self.batch.txn.announce(&id, state.status);
+                    }
+                }
             }
         }
         let Batch { mut txn, messages, read, quick_jobs, later_jobs, spans, measures, .. } =

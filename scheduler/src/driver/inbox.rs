@@ -46,6 +46,9 @@ impl Driver {
                 Ok(Inbound::Used { run, token, usage }) => {
                     self.runs.apply(&run, Event::Used(token, usage), self.env.backend.store.now())
                 }
+                Ok(Inbound::Chunk { run, token, call }) => {
+                    self.runs.apply(&run, Event::Chunk(token, call), self.env.backend.store.now())
+                }
                 Ok(Inbound::Start { run, spec, checked }) => {
                     self.bring_in(&run, Arrival::Started(spec, checked)).await?
                 }
@@ -65,6 +68,10 @@ impl Driver {
         }
         match command {
             Command::Cancel => self.runs.apply(run, Event::Cancel, self.env.backend.store.now()),
+            Command::Answered(path) => {
+                self.runs.apply(run, Event::News(Some(path)), self.env.backend.store.now())
+            }
+            Command::Signalled => self.runs.apply(run, Event::News(None), self.env.backend.store.now()),
             Command::Resume(request) => {
                 // A resume works on the records, so the store must first hold all that memory does.
                 self.collect_effects();

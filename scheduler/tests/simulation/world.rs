@@ -110,6 +110,8 @@ impl World {
             trace: Default::default(),
             is_served: false,
             reloaded_at: Timestamp(0),
+            retention: None,
+            listens: false,
         };
         let mut stored = Stored::new("run".parse::<RunId>().unwrap(), spec, self.state.clone(), pages);
         self.records
@@ -194,7 +196,7 @@ impl World {
                 Effect::Revoke(token) => self.deliveries.retain(|(dispatch, _)| dispatch.token != token),
                 Effect::Evaluate(job) => self.jobs.push(job),
                 Effect::Seal(key, page) => drop(self.pages.insert(key, page)),
-                Effect::Files(_) | Effect::Span(_) | Effect::Measure(_) => {}
+                Effect::Files(_) | Effect::ChunkEnded(..) | Effect::Span(_) | Effect::Measure(_) => {}
             }
         }
     }
@@ -250,6 +252,7 @@ impl World {
             label: None,
             usage: Usage::default(),
             is_cached: false,
+            skips: Vec::new(),
         };
         let outcome = match self.random.u8(..20) {
             0 if !delivery.alone => {

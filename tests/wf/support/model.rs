@@ -118,10 +118,32 @@ pub fn tools_in(body: &Value) -> String {
         .join(" ")
 }
 
+/// Texts are near each other if they share words.
+fn embeddings(body: &Value) -> Value {
+    let vector = |text: &Value| {
+        let mut counts = [0; 101];
+        let text = text.as_str().unwrap().to_lowercase();
+        let words = text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty());
+        words.for_each(|word| counts[wf_proto::Hash::short(word.as_bytes()) as usize % 101] += 1);
+        counts.to_vec()
+    };
+    let data = body["input"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .enumerate()
+        .rev()
+        .map(|(index, text)| json!({"index": index, "embedding": vector(text)}));
+    json!({"data": data.collect::<Vec<_>>(), "usage": {"prompt_tokens": 10}})
+}
+
 /// Points the sandbox at a new model.
 pub fn script(sandbox: &mut Sandbox, reply: impl Fn(Asked<'_>) -> Reply + Send + Sync + 'static) -> Server {
     let server = Server::start(move |request, before| {
         let body: Value = serde_json::from_slice(&request.body).unwrap();
+        if request.path == "/v1/embeddings" {
+            return Response { status: 200, headers: vec![], body: embeddings(&body).to_string() };
+        }
         let first =
             body["messages"].as_array().unwrap().iter().find(|message| message["role"] == "user").unwrap();
         let events = match request.path.as_str() {
@@ -132,7 +154,10 @@ pub fn script(sandbox: &mut Sandbox, reply: impl Fn(Asked<'_>) -> Reply + Send +
         let stream =
             |events: Vec<Value>| (200, vec![("content-type", "text/event-stream")], stream_of(&events));
         let (status, headers, body) = match reply(Asked {
-            text: first["content"].as_str().unwrap(),
+            text: first["content"]
+                .as_str()
+                .or_else(|| first["content"].as_array()?.last()?["text"].as_str())
+                .unwrap(),
             results: results_in(&body),
             before,
         }) {

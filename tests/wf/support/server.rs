@@ -9,6 +9,7 @@ use std::{
 
 #[derive(Clone)]
 pub struct Request {
+    pub method: String,
     pub path: String,
     pub headers: HashMap<String, String>,
     pub body: Vec<u8>,
@@ -68,6 +69,7 @@ fn read(stream: &TcpStream) -> Option<Request> {
     let mut body = vec![0; headers.get("content-length").map_or(Some(0), |length| length.parse().ok())?];
     reader.read_exact(&mut body).ok()?;
     Some(Request {
+        method: head.first()?.split(' ').next()?.to_owned(),
         path: head.first()?.split(' ').nth(1)?.to_owned(),
         headers,
         body,

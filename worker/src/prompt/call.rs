@@ -1,23 +1,38 @@
 //! One call of a model: it waits for its turn, reserves its cost, and settles for what it has used.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use wf_backend::{Hold, Refusal};
 use wf_connectors::model::{Ending, Failure, Reply};
 use wf_proto::{
-    Budget, ErrorCode, Outcome, Provider, TaskError, Timestamp, Usage, format_duration, model::Request,
+    Budget, ErrorCode, Hash, Outcome, Provider, TaskError, Timestamp, Usage, format_duration, model::Request,
 };
 use wf_workflow::plan::Mock;
 
-use super::Conversation;
-use crate::attempt::{Attempt, stopped};
+use super::Caller;
+use crate::{
+    attempt::{Attempt, stopped},
+    kinds::Done,
+};
 
 struct Permit {
     turn: Hold,
     budgets: Vec<Hold>,
 }
 
-impl Conversation<'_> {
+impl Attempt<'_> {
+    /// A call for an input or output, and not of the task's own conversation.
+    pub async fn call_aside(&self, key: &Hash, request: &Request) -> Done<Reply> {
+        let mut usage = Usage::default();
+        let called =
+            Box::pin(Caller { attempt: self, agency: None, is_aside: true }.call(request, 0, &mut usage))
+                .await;
+        self.pending().usage += usage;
+        Ok(self.try_call(key, None, true, async { Ok(called?) }).await??)
+    }
+}
+
+impl Caller<'_> {
     /// `turn` counts the calls before it in this conversation. The inner error is a suspension.
     pub(super) async fn call(
         &self,
@@ -46,7 +61,7 @@ impl Conversation<'_> {
                     return Ok(Err(self.suspension(request, until, &format!("{cause}{refused}"))));
                 }
             };
-            let (began, clock, mut reply) = (self.now(), Instant::now(), Reply::default());
+            let (began, clock, mut reply) = (self.attempt.now(), Instant::now(), Reply::default());
             let answered = self.send(request, &mut reply).await;
             self.attempt.log.end_line();
             let is_billed = answered.as_ref().err().is_none_or(|failure| failure.may_be_billed);
@@ -75,7 +90,7 @@ impl Conversation<'_> {
                 .await
                 .transpose()?;
             match answered {
-                Ok(()) => return Ok(Ok(self.masked(reply))),
+                Ok(()) => return Ok(Ok(self.noted(request, self.masked(reply), took))),
                 Err(Failure { error, .. }) if error.code == ErrorCode::RateLimit => {
                     self.attempt.log.note(&error.message);
                     refused = format!(" ({})", wf_proto::first_line(&error.message));
@@ -83,10 +98,6 @@ impl Conversation<'_> {
                 Err(failure) => return Err(failure.error),
             }
         }
-    }
-
-    pub(super) fn now(&self) -> Timestamp {
-        self.attempt.worker.backend.store.now()
     }
 
     /// The inner error says until when the call must wait, and why.
@@ -110,14 +121,14 @@ impl Conversation<'_> {
                 Err(Refusal::Exhausted(spent)) => return Err(exhausted(&name, budget, spent, most)),
             }
         }
-        if permit.turn.start_at > self.now() {
-            tokio::time::sleep(permit.turn.start_at.since(self.now())).await;
+        if permit.turn.start_at > self.attempt.now() {
+            tokio::time::sleep(permit.turn.start_at.since(self.attempt.now())).await;
         }
         Ok(Ok(permit))
     }
 
     fn suspension(&self, request: &Request, until: Timestamp, cause: &str) -> Outcome {
-        let delay = format_duration(until.since(self.now()));
+        let delay = format_duration(until.since(self.attempt.now()));
         Outcome::Suspended {
             until,
             reason: format!("it waits to call {}: {cause}; it asks again after {delay}", request.model),
@@ -130,15 +141,41 @@ impl Conversation<'_> {
             (reply.ending, reply.finish_reason) = (Some(Ending::Complete), "stop".into());
             return Ok(());
         }
-        let on_text = |text: &str| self.attempt.log.write(text.as_bytes());
+        let (began, chunks) = (Instant::now(), self.attempt.live_chunks());
+        let on_text = |text: &str| {
+            if !self.is_aside && !text.is_empty() {
+                self.attempt.log.write(text.as_bytes());
+                self.attempt.said().first_text_ms.get_or_insert(began.elapsed().as_millis() as u64);
+                chunks.iter().for_each(|chunks| chunks.say(text));
+            }
+        };
         let calling = self
             .attempt
             .in_time(Box::pin(self.attempt.worker.executors.models.call(request, reply, &on_text)));
         calling.await.unwrap_or_else(|error| Err(Failure { may_be_billed: true, ..error.into() }))
     }
 
+    /// For the outputs that tell of the reply.
+    fn noted(&self, request: &Request, reply: Reply, took: Duration) -> Reply {
+        if !self.is_aside && self.attempt.delivers() {
+            let said = &mut *self.attempt.said();
+            let thoughts = reply
+                .answer
+                .reasoning
+                .items()
+                .iter()
+                .filter_map(|piece| piece.as_str().or(piece.at("thinking").as_str()));
+            said.thinking.extend(thoughts);
+            (said.model, said.finish_reason) =
+                (reply.model.clone().or(Some(request.model.id.clone())), reply.finish_reason.clone());
+            said.total_ms += took.as_millis() as u64;
+            said.usage += reply.usage;
+        }
+        reply
+    }
+
     fn masked(&self, mut reply: Reply) -> Reply {
-        let (mask, answer) = (&self.attempt.worker.executors.mask, &mut reply.answer);
+        let (mask, answer) = (self.attempt.log.mask(), &mut reply.answer);
         for text in answer.calls.iter_mut().map(|call| &mut call.arguments).chain([&mut answer.text]) {
             *text = mask.text(text);
         }

@@ -3,9 +3,9 @@
 use std::{path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use wf_backend::{Guard, Txn, layout, persist};
+use wf_backend::Txn;
 use wf_proto::{
-    FileEvent, OutputFile, Packer, TaskError, Usage, codec,
+    OutputFile, TaskError, Usage,
     model::{Answer, Message, Request, ToolCall, ToolResult},
 };
 
@@ -18,6 +18,7 @@ struct Entry {
     attempt: u32,
     /// Of that attempt's time, so far.
     elapsed: Duration,
+    usage: Usage,
     happening: Happening,
 }
 
@@ -39,6 +40,8 @@ pub struct Journal<'a> {
     /// With the opening message alone.
     start: Request,
     turns: Vec<(Answer, Vec<Option<ToolResult>>)>,
+    /// By earlier deliveries.
+    pub usage: Usage,
 }
 
 impl<'a> Journal<'a> {
@@ -48,11 +51,13 @@ impl<'a> Journal<'a> {
         start: Request,
     ) -> Result<Self, TaskError> {
         let reading = attempt.worker.backend.journal::<Entry>(attempt.run, conversation);
-        let mut journal = Self { attempt, conversation, entries: 0, start, turns: Vec::new() };
+        let mut journal =
+            Self { attempt, conversation, entries: 0, start, turns: Vec::new(), usage: Usage::default() };
         for entry in attempt.stop.run_until_cancelled(reading).await.ok_or_else(stopped)?? {
             if entry.attempt == attempt.site.attempt {
                 attempt.set_elapsed(entry.elapsed);
             }
+            journal.usage += entry.usage;
             journal.take_in(entry.happening);
         }
         Ok(journal)
@@ -75,6 +80,10 @@ impl<'a> Journal<'a> {
             }
             Happening::Files => {}
         }
+    }
+
+    pub fn calls(&self) -> Vec<ToolCall> {
+        self.turns.iter().flat_map(|(answer, _)| answer.calls.clone()).collect()
     }
 
     pub fn turns(&self) -> usize {
@@ -101,7 +110,7 @@ impl<'a> Journal<'a> {
     }
 
     pub async fn add_turn(&mut self, answer: Answer, usage: Usage, also: Txn) -> Result<(), TaskError> {
-        let (mask, node) = (&self.attempt.worker.executors.mask, self.attempt.node);
+        let (mask, node) = (self.attempt.log.mask(), self.attempt.node);
         // Nothing of the worker's environment is stored.
         let keeps_opening = node.reads.start.env.is_empty()
             && node.inputs.iter().any(|input| matches!(input.source, Source::File(_)));
@@ -111,8 +120,8 @@ impl<'a> Journal<'a> {
             }
             _ => None,
         };
-        let is_added = self.try_add(Happening::Turn { answer, opening }, usage, also).await?;
-        is_added.then_some(()).ok_or_else(stopped)
+        let turn = Happening::Turn { answer, opening };
+        self.try_add(&turn, usage, also).await?.then(|| self.take_in(turn)).ok_or_else(stopped)
     }
 
     /// Records the result of the call at an index, if there is one, with the files that have `changed`. If other tasks have
@@ -122,44 +131,24 @@ impl<'a> Journal<'a> {
         result: Option<(usize, ToolResult)>,
         changed: &[PathBuf],
     ) -> Result<Vec<OutputFile>, TaskError> {
-        let Attempt { worker, run, place, .. } = self.attempt;
         let happening =
             result.map_or(Happening::Files, |(index, result)| Happening::Result { index, result });
-        let Some(mut shared) = (if changed.is_empty() { None } else { place.shared().await }) else {
-            return self
-                .try_add(happening, Usage::default(), Txn::default())
-                .await?
-                .then(Vec::new)
-                .ok_or_else(stopped);
-        };
-        let (backend, table, mut packer) = (&worker.backend, layout::run(run), Packer::default());
-        let mut files = self.attempt.pack_changed(changed, &mut packer)?;
-        let (mut blobs, mut last_seen) = (Txn::default(), None);
-        blobs.add_packed(run, packer);
-        loop {
-            let stamp = persist(|| backend.store.get::<u64>(&table, layout::FILES_STAMP)).await?;
-            // It was not the stamp that refused the last try.
-            if last_seen.replace(stamp) == Some(stamp) {
-                return Err(stopped());
-            }
-            let newer = shared.sift(&mut files, backend, run, place).await?;
-            if !newer.is_empty() {
-                return Ok(newer);
-            }
-            let mut txn = blobs.clone();
-            txn.guards.push(Guard::unchanged(&table, layout::FILES_STAMP, stamp.as_ref().map(codec::encode)));
-            txn.put(&table, layout::FILES_STAMP, &fastrand::u64(..));
-            files.iter().for_each(|file| txn.append(&layout::files(run), &FileEvent::Written(file.clone())));
-            if self.try_add(happening.clone(), Usage::default(), txn).await? {
-                shared.note_written(&files);
-                return Ok(Vec::new());
-            }
+        let newer =
+            self.attempt.share_files(changed, |txn| self.try_add(&happening, Usage::default(), txn)).await?;
+        if newer.is_empty() {
+            self.take_in(happening);
         }
+        Ok(newer)
     }
 
-    async fn try_add(&mut self, happening: Happening, usage: Usage, also: Txn) -> Result<bool, TaskError> {
+    async fn try_add(&self, happening: &Happening, usage: Usage, also: Txn) -> Result<bool, TaskError> {
         let Attempt { worker, run, token, claim, site, .. } = self.attempt;
-        let entry = Entry { attempt: site.attempt, elapsed: self.attempt.elapsed(), happening };
+        let entry = Entry {
+            attempt: site.attempt,
+            elapsed: self.attempt.elapsed(),
+            usage,
+            happening: happening.clone(),
+        };
         let adding = worker.backend.add_to_journal(
             (run, token, claim),
             (self.conversation, self.entries),
@@ -167,10 +156,6 @@ impl<'a> Journal<'a> {
             usage,
             also,
         );
-        let is_added = self.attempt.briefly_after_stop(adding).await.ok_or_else(stopped)??;
-        if is_added {
-            self.take_in(entry.happening);
-        }
-        Ok(is_added)
+        Ok(self.attempt.briefly_after_stop(adding).await.ok_or_else(stopped)??)
     }
 }

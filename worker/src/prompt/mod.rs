@@ -17,11 +17,12 @@ use wf_proto::{
 };
 use wf_workflow::{
     Question, Schema, data,
-    plan::{Parser, Prompt},
+    kinds::OutputKind,
+    plan::{Agency, Parser, Prompt},
 };
 
-pub use self::command::check_program;
-use crate::{attempt::Attempt, delivery::Yield};
+pub use self::command::{check_program, is_on_path};
+use crate::{attempt::Attempt, delivery::Yield, kinds::Said};
 
 pub struct Conversation<'a> {
     attempt: &'a Attempt<'a>,
@@ -32,7 +33,19 @@ pub struct Conversation<'a> {
     checkpoint: Value,
 }
 
+/// What makes calls of models for a task.
+struct Caller<'a> {
+    attempt: &'a Attempt<'a>,
+    agency: Option<&'a Agency>,
+    /// Its calls are for an input or output.
+    is_aside: bool,
+}
+
 impl<'a> Conversation<'a> {
+    fn caller(&self) -> Caller<'_> {
+        Caller { attempt: self.attempt, agency: self.question.agency.as_deref(), is_aside: false }
+    }
+
     pub fn open(attempt: &'a Attempt<'a>, prompt: &'a Prompt, checkpoint: Value) -> Result<Self, TaskError> {
         let Attempt { plan, delivery, context, .. } = attempt;
         let mut question = plan.question(delivery.node, prompt, context, delivery.is_retry)?;
@@ -51,7 +64,7 @@ impl<'a> Conversation<'a> {
         }
         let mut request = self.question.request.clone();
         request.messages.extend(self.repair());
-        match self.call(&request, 0, &mut left.usage).await? {
+        match self.caller().call(&request, 0, &mut left.usage).await? {
             Ok(reply) => self.conclude(whole(&request, reply)?.text, left),
             Err(suspended) => Ok(suspended),
         }
@@ -62,7 +75,13 @@ impl<'a> Conversation<'a> {
         let (Attempt { site, delivery, node, .. }, request) = (self.attempt, &self.question.request);
         let model = request.model.identity();
         Hash::short(&match &self.question.agency {
-            None => codec::encode(&(model, &request.system, &request.messages, request.temperature)),
+            None => codec::encode(&(
+                model,
+                &request.system,
+                &request.messages,
+                request.temperature,
+                &request.extras,
+            )),
             Some(agency) => {
                 let instructions = agency.agent.as_ref().map(|agent| &agent.instructions);
                 let texts = (&self.prompt.text, &self.prompt.system_prompt, instructions, &request.schema);
@@ -101,7 +120,9 @@ impl<'a> Conversation<'a> {
 
     fn conclude(&self, text: String, left: &mut Yield) -> Result<Outcome, TaskError> {
         let schema = self.question.schema.as_deref();
-        let result = self.parse(&text, schema);
+        let thinks = self.attempt.node.has_output(OutputKind::Reasoning);
+        let result = self.parse(if thinks { Said::split_thinking(&text).1 } else { &text }, schema);
+        self.attempt.said().text = self.attempt.delivers().then(|| text.clone());
         // With a reply of the promised shape, an expression that breaks is not the model's doing.
         let has_promised_shape = result.is_ok() && (schema.is_some() || self.prompt.parser != Parser::Json);
         let (error, note) = match result.and_then(|result| self.attempt.complete(result, left)) {
@@ -132,7 +153,7 @@ impl<'a> Conversation<'a> {
 }
 
 /// The model's answer, if it has said all that it meant to.
-fn whole(request: &Request, reply: Reply) -> Result<Answer, TaskError> {
+pub fn whole(request: &Request, reply: Reply) -> Result<Answer, TaskError> {
     let (model, reason) = (&request.model, &reply.finish_reason);
     match reply.ending {
         Some(Ending::Refused) => {

@@ -7,7 +7,7 @@ use wf_proto::{
     trace::{Span, SpanKind},
 };
 
-use super::Conversation;
+use super::Caller;
 
 type Attributes = Vec<(&'static str, Value)>;
 
@@ -42,7 +42,7 @@ fn input_message(said: &Message) -> Value {
     }
 }
 
-impl Conversation<'_> {
+impl Caller<'_> {
     /// `turn` counts from 0.
     pub(super) fn record_call(
         &self,
@@ -55,8 +55,9 @@ impl Conversation<'_> {
         if self.attempt.span.is_none() {
             return;
         }
+        let operation = if request.extras.embeds { "embeddings" } else { "chat" };
         let mut attributes = vec![
-            ("gen_ai.operation.name", "chat".into()),
+            ("gen_ai.operation.name", operation.into()),
             ("gen_ai.provider.name", request.model.provider.name().into()),
             ("gen_ai.request.model", request.model.id.as_str().into()),
             ("gen_ai.request.max_tokens", request.max_tokens.into()),
@@ -77,8 +78,7 @@ impl Conversation<'_> {
         }
         let asked = environment::variable("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT");
         if !self.attempt.plan.has_sensitive && asked.is_some_and(|asked| asked.eq_ignore_ascii_case("true")) {
-            let masked =
-                |messages: Value| self.attempt.worker.executors.mask.value(messages).to_json().into();
+            let masked = |messages: Value| self.attempt.log.mask().value(messages).to_json().into();
             attributes.extend([
                 ("gen_ai.input.messages", masked(request.messages.iter().map(input_message).collect())),
                 (
@@ -89,7 +89,7 @@ impl Conversation<'_> {
         }
         let error = failure.map(|failure| failure.error.code.name());
         self.record(
-            (format!("chat {}", request.model.id), SpanKind::Client),
+            (format!("{operation} {}", request.model.id), SpanKind::Client),
             turn + 1,
             attributes,
             error,
@@ -116,11 +116,21 @@ impl Conversation<'_> {
         start: Timestamp,
     ) {
         let Some(parent) = self.attempt.span else { return };
-        if let Some(agency) = &self.question.agency {
+        if let Some(agency) = self.agency {
             let agent = agency.agent.as_ref().map(|agent| agent.name.as_str());
             attributes.extend([("gen_ai.agent.name", agent.into()), ("wf.agent.turn", turn.into())]);
         }
-        let (id, parent, end) = (parent.next(), Some(parent.span), self.now());
-        self.attempt.worker.tracer.record(|| Span { id, parent, name, kind, start, end, attributes, error });
+        let (id, parent, end) = (parent.next(), Some(parent.span), self.attempt.now());
+        self.attempt.worker.tracer.record(|| Span {
+            id,
+            parent,
+            name,
+            kind,
+            start,
+            end,
+            attributes,
+            custom: None,
+            error,
+        });
     }
 }

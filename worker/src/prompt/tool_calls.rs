@@ -1,7 +1,5 @@
 //! Makes the calls of an agent's turn, and records each with the files that it has changed.
 
-use std::sync::Arc;
-
 use wf_proto::{
     Call, OutputFile, Packer, TaskError, Value,
     model::{ToolCall, ToolResult},
@@ -9,22 +7,9 @@ use wf_proto::{
 use wf_workflow::plan::Name;
 
 use super::{Conversation, journal::Journal};
-use crate::{
-    attempt::{Attempt, stopped},
-    tools::{Toolbox, Use, fit_for_model},
-};
+use crate::tools::{Toolbox, Use, fit_for_model};
 
 impl Conversation<'_> {
-    /// Brings a copy of the project up to date. What changes in it is then left alone for as long as the result is held.
-    pub(super) async fn begin_writing(&self) -> Result<Option<Arc<()>>, TaskError> {
-        let Attempt { worker, run, place, plan, stop, .. } = self.attempt;
-        let Some(mut shared) = place.shared().await.filter(|_| plan.has_files) else { return Ok(None) };
-        stop.run_until_cancelled(Box::pin(shared.catch_up(&worker.backend, run, place)))
-            .await
-            .ok_or_else(stopped)??;
-        Ok(Some(shared.begin_writing()))
-    }
-
     /// Makes the last turn's open calls in order. Returns those that are tasks, which then run side by side.
     pub(super) async fn make_calls(
         &self,
@@ -59,9 +44,9 @@ impl Conversation<'_> {
             call.name,
             wf_proto::shorten(&call.arguments.replace('\n', " "), 300)
         ));
-        let (is_edit, began) = (toolbox.is_edit(call), self.now());
+        let (is_edit, began) = (toolbox.is_edit(call), self.attempt.now());
         let _alone = if is_edit { Some(self.attempt.worker.editing.lock().await) } else { None };
-        let _writing = self.begin_writing().await?;
+        let _writing = self.attempt.begin_writing().await?;
         loop {
             let (mut said, mut changed) = match toolbox.use_tool(call).await? {
                 Use::Task { task, arguments } => return Ok(Some((task, arguments))),
@@ -71,7 +56,7 @@ impl Conversation<'_> {
                 let newer =
                     journal.add_result(Some((index, self.result_of(call, said.clone()))), &changed).await?;
                 if newer.is_empty() {
-                    self.record_tool(call, journal.turns(), said.is_err(), began);
+                    self.caller().record_tool(call, journal.turns(), said.is_err(), began);
                     return Ok(None);
                 } else if is_edit {
                     break;
@@ -111,7 +96,7 @@ impl Conversation<'_> {
         let (is_error, Ok(text) | Err(text)) = (said.is_err(), said);
         ToolResult {
             call_id: call.id.clone(),
-            text: fit_for_model(self.attempt.worker.executors.mask.text(&text)),
+            text: fit_for_model(self.attempt.log.mask().text(&text)),
             is_error,
         }
     }

@@ -31,6 +31,7 @@ impl Conversation<'_> {
             start.tools = self.attempt.in_time(Box::pin(toolbox.open())).await??;
         }
         let mut journal = Journal::open(self.attempt, conversation, start).await?;
+        self.attempt.said().usage = journal.usage;
         let most_turns = agency.max_turns.unwrap_or(usize::MAX).min(limits::AGENT_TURNS.get());
         let mut repair = self.repair();
         loop {
@@ -56,12 +57,15 @@ impl Conversation<'_> {
             };
             let entry = key.filter(|_| !left.is_cached).map(|key| (key, Entry::of_answer(&answer)));
             if answer.calls.is_empty() {
+                self.attempt.said().calls = journal.calls();
                 let outcome = self.conclude(answer.text, left)?;
                 left.for_cache = entry.filter(|_| matches!(outcome, Outcome::Completed { .. }));
                 return Ok(outcome);
             }
             let mut also = Txn::default();
-            entry.iter().for_each(|(key, entry)| also.cache(key, entry, self.attempt.run, self.now()));
+            entry
+                .iter()
+                .for_each(|(key, entry)| also.cache(key, entry, self.attempt.run, self.attempt.now()));
             journal.add_turn(answer, left.usage, also).await?;
             (left.usage, left.is_cached) = (Usage::default(), false);
         }
@@ -75,11 +79,14 @@ impl Conversation<'_> {
         usage: &mut Usage,
     ) -> Result<Result<Reply, Outcome>, TaskError> {
         if request.model.provider != Provider::Command {
-            return self.call(request, journal.turns(), usage).await;
+            return self.caller().call(request, journal.turns(), usage).await;
         }
-        let (_writing, watch) =
-            (self.begin_writing().await?, Watch::start(self.attempt, self.attempt.plan.has_files).await);
-        let (called, changed) = (self.call(request, journal.turns(), usage).await, watch.changed().await);
+        let (_writing, watch) = (
+            self.attempt.begin_writing().await?,
+            Watch::start(self.attempt, self.attempt.plan.has_files).await,
+        );
+        let (called, changed) =
+            (self.caller().call(request, journal.turns(), usage).await, watch.changed().await);
         let newer = if changed.is_empty() { Vec::new() } else { journal.add_result(None, &changed).await? };
         if newer.is_empty() { called } else { Err(ErrorCode::Execution.because(conflict(&newer))) }
     }

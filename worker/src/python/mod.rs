@@ -9,6 +9,7 @@ mod frames;
 mod large;
 mod pool;
 mod process;
+mod yields;
 
 use std::{
     collections::HashMap,
@@ -168,6 +169,9 @@ impl Python {
             files.insert(name.clone(), Box::pin(argument.path()).await?);
             Arc::make_mut(&mut keywords).insert(name.clone(), Value::Null);
         }
+        let yields = attempt.live_chunks().map(yields::Yields::open).transpose()?;
+        // No argument has an empty name.
+        files.extend(yields.iter().map(|yields| ("".into(), yields.path())));
         let files =
             if files.is_empty() { String::new() } else { format!(",{}", Value::from(files).to_json()) };
         let arguments =
@@ -180,7 +184,14 @@ impl Python {
             timeout: attempt.node.timeout,
             ..call
         }));
-        let mut answer = std::pin::pin!(answer);
+        let mut answer = std::pin::pin!(async {
+            let Some(yields) = yields else { return answer.await };
+            let mut passing = Box::pin(yields.pass_on());
+            tokio::select! {
+                answered = answer => answered,
+                never = &mut passing => match never {},
+            }
+        });
         let json = match attempt.stop.run_until_cancelled(&mut answer).await {
             Some(answered) => answered,
             None => {

@@ -29,7 +29,7 @@ from time import monotonic  # noqa: E402
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     import asyncio
-    from collections.abc import Awaitable, Callable
+    from collections.abc import Awaitable, Callable, Iterator
     from typing import Any
 
 MARK = bytes.fromhex(sys.argv[1])
@@ -232,6 +232,7 @@ class Host:
         current.set((call, key))
         try:
             began = monotonic()
+            stream = files.pop("", None) if files else None
             if files:
                 arguments.update((name, self.large.get(path)) for name, path in files.items())
             os.chdir(folder)
@@ -244,6 +245,8 @@ class Host:
                 value = function(**arguments)
                 if hasattr(type(value), "__await__"):  # An async function behind a plain decorator.
                     value = self.event_loop().run_until_complete(value)
+                elif type(value).__name__.endswith("generator"):
+                    value = self.exhaust(value, stream)
             finally:
                 if monotonic() - began > QUICK:
                     send(b"S", call, b"")
@@ -253,6 +256,30 @@ class Host:
             send_result(call, value)
         finally:
             current.set((0, ""))
+
+    def exhaust(self, generator: Any, stream: str | None) -> list[Any]:
+        """All that it yields. Each item first goes to the socket `stream`, whose answer lets it go on."""
+        import socket
+
+        def awaited() -> Iterator[Any]:
+            while True:
+                try:
+                    yield self.event_loop().run_until_complete(generator.__anext__())
+                except StopAsyncIteration:
+                    return
+
+        items = []
+        with socket.socket(socket.AF_UNIX) as channel:
+            if stream:
+                channel.connect(stream)
+            for item in generator if hasattr(generator, "__next__") else awaited():
+                # It may change the item before it yields it again.
+                line = encode(item)
+                items.append(decode(line)[0])
+                if stream:
+                    channel.sendall(line.encode() + b"\n")
+                    channel.recv(1)
+        return items
 
     def probe(self) -> None:
         send(b"A", 0, b"")

@@ -4,12 +4,14 @@ use std::{
     collections::{BTreeMap, HashSet},
     os::unix::fs::{MetadataExt, PermissionsExt},
     path::PathBuf,
+    sync::Arc,
 };
 
-use wf_proto::{ErrorCode, Hash, OutputFile, Packer, TaskError, limits};
+use wf_backend::{Guard, Txn, layout, persist};
+use wf_proto::{ErrorCode, FileEvent, Hash, OutputFile, Packer, TaskError, codec, limits};
 
 use super::Confines;
-use crate::attempt::Attempt;
+use crate::attempt::{Attempt, stopped};
 
 /// For each file, what any write to it changes.
 type Listing = BTreeMap<PathBuf, (u64, u64, i64, i64)>;
@@ -62,6 +64,56 @@ impl Watch {
 }
 
 impl Attempt<'_> {
+    /// Brings a copy of the project up to date. What changes in it is then left alone for as long as the result is held.
+    pub async fn begin_writing(&self) -> Result<Option<Arc<()>>, TaskError> {
+        let Some(mut shared) = self.place.shared().await.filter(|_| self.plan.has_files) else {
+            return Ok(None);
+        };
+        let catching_up = Box::pin(shared.catch_up(&self.worker.backend, self.run, self.place));
+        self.stop.run_until_cancelled(catching_up).await.ok_or_else(stopped)??;
+        Ok(Some(shared.begin_writing()))
+    }
+
+    /// Has `commit` write the files that have `changed`. If other tasks have meanwhile stored versions of some, nothing is
+    /// written, and those are laid out and returned.
+    pub async fn share_files<F>(
+        &self,
+        changed: &[PathBuf],
+        commit: impl Fn(Txn) -> F,
+    ) -> Result<Vec<OutputFile>, TaskError>
+    where
+        F: Future<Output = Result<bool, TaskError>>,
+    {
+        let Some(mut shared) = (if changed.is_empty() { None } else { self.place.shared().await }) else {
+            return commit(Txn::default()).await?.then(Vec::new).ok_or_else(stopped);
+        };
+        let (backend, table, mut packer) = (&self.worker.backend, layout::run(self.run), Packer::default());
+        let mut files = self.pack_changed(changed, &mut packer)?;
+        let (mut blobs, mut last_seen) = (Txn::default(), None);
+        blobs.add_packed(self.run, packer);
+        loop {
+            let stamp = persist(|| backend.store.get::<u64>(&table, layout::FILES_STAMP)).await?;
+            // It was not the stamp that refused the last try.
+            if last_seen.replace(stamp) == Some(stamp) {
+                return Err(stopped());
+            }
+            let newer = shared.sift(&mut files, backend, self.run, self.place).await?;
+            if !newer.is_empty() {
+                return Ok(newer);
+            }
+            let mut txn = blobs.clone();
+            txn.guards.push(Guard::unchanged(&table, layout::FILES_STAMP, stamp.as_ref().map(codec::encode)));
+            txn.put(&table, layout::FILES_STAMP, &fastrand::u64(..));
+            files
+                .iter()
+                .for_each(|file| txn.append(&layout::files(self.run), &FileEvent::Written(file.clone())));
+            if commit(txn).await? {
+                shared.note_written(&files);
+                return Ok(Vec::new());
+            }
+        }
+    }
+
     pub fn pack_changed(
         &self,
         changed: &[PathBuf],
@@ -77,7 +129,7 @@ impl Attempt<'_> {
             let bytes = about.as_ref().map(|_| std::fs::read(&on_disk)).transpose();
             let bytes = bytes
                 .map_err(|error| ErrorCode::Execution.because(format!("cannot read `{name}`: {error}")))?;
-            if bytes.as_ref().is_some_and(|bytes| self.worker.executors.mask.occurs_in(bytes)) {
+            if bytes.as_ref().is_some_and(|bytes| self.log.mask().occurs_in(bytes)) {
                 self.log.note(&format!("`{name}` holds one of this worker's keys, so it stays here"));
                 continue;
             }

@@ -17,6 +17,12 @@ pub struct Confines {
     is_copy: bool,
 }
 
+fn is_kept(path: &Path) -> bool {
+    path.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"))
+        || path.ends_with(".wf/state")
+        || holds_secrets(path)
+}
+
 impl Confines {
     pub fn of(attempt: &Attempt<'_>) -> Self {
         let real = |path: &Path| path.canonicalize().unwrap_or_else(|_| path.to_owned());
@@ -29,11 +35,6 @@ impl Confines {
 
     /// `path` is absolute, and inside the root.
     fn is_protected(&self, path: &Path) -> bool {
-        let is_kept = |outer: &Path| {
-            outer.file_name().is_some_and(|name| name.eq_ignore_ascii_case(".git"))
-                || outer.ends_with(".wf/state")
-                || holds_secrets(outer)
-        };
         (path.starts_with(&self.state) && self.state.starts_with(&self.root))
             || path.ancestors().take_while(|outer| *outer != self.root).any(is_kept)
     }
@@ -63,9 +64,9 @@ impl Confines {
         real.strip_prefix(&self.root).unwrap_or(real)
     }
 
-    /// The plain files under `start` sorted. It follows no link.
-    pub fn walk(&self, start: &Path, heeds_ignores: bool) -> impl Iterator<Item = PathBuf> + use<> {
-        let (confines, mut walker) = (self.clone(), ignore::WalkBuilder::new(start));
+    /// It follows no link, and passes over what is protected.
+    pub fn walker(&self, start: &Path, heeds_ignores: bool) -> ignore::WalkBuilder {
+        let (state, mut walker) = (self.state.clone(), ignore::WalkBuilder::new(start));
         // A copy lies in a cache, whose surroundings say nothing about the project.
         walker
             .hidden(false)
@@ -78,11 +79,17 @@ impl Confines {
         } else {
             walker.standard_filters(false)
         };
-        walker.sort_by_file_name(Ord::cmp);
         walker.filter_entry(move |entry| {
-            entry.file_name() != "__pycache__" && !confines.is_protected(entry.path())
+            entry.file_name() != "__pycache__" && !is_kept(entry.path()) && entry.path().as_os_str() != state
         });
-        let files = walker
+        walker
+    }
+
+    /// The plain files under `start`, sorted.
+    pub fn walk(&self, start: &Path, heeds_ignores: bool) -> impl Iterator<Item = PathBuf> + use<> {
+        let files = self
+            .walker(start, heeds_ignores)
+            .sort_by_file_name(Ord::cmp)
             .build()
             .flatten()
             .filter(|entry| entry.file_type().as_ref().is_some_and(FileType::is_file));

@@ -147,6 +147,13 @@ impl Server {
         self.client.call(tool, arguments).await.map_err(lost)
     }
 
+    pub async fn read(&self, uri: &str) -> Result<Value, TaskError> {
+        self.client
+            .read(uri)
+            .await
+            .map_err(|error| error.within(format_args!("the MCP server `{}`", self.name)))
+    }
+
     pub async fn close(self) {
         _ = tokio::time::timeout(EXIT_WITHIN, self.client.close()).await;
         if let Some(process) = self.process {

@@ -20,7 +20,8 @@ use wf_workflow::{
     plan::{Agency, Name, SPAWN_SESSION, Tool, tool_name},
 };
 
-use self::{changes::Watch, confine::Confines, mcp::Server};
+pub use self::confine::Confines;
+use self::{changes::Watch, mcp::Server};
 use crate::{
     attempt::Attempt,
     process::describe_exit,

@@ -14,7 +14,7 @@ use std::{
     os::unix::fs::OpenOptionsExt,
     path::{Component, PathBuf},
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError, Weak,
+        Arc, Mutex, MutexGuard, Weak,
         atomic::{AtomicBool, Ordering},
     },
     time::{Duration, Instant},
@@ -30,6 +30,7 @@ use self::{
     folders::{Copy, files, make_folders, make_links, move_in, set_writable},
     shared::SharedFiles,
 };
+use crate::locked;
 
 const TIDY_EVERY: Duration = Duration::from_secs(5);
 /// Longer than Python processes stay idle, so that none outlives its modules.
@@ -57,10 +58,6 @@ impl Drop for Place {
             locked(&copy.of.offered).push(Arc::downgrade(copy));
         }
     }
-}
-
-fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Place {

@@ -11,13 +11,16 @@ use std::{
 };
 
 pub use self::agents::{AgentFile, Agents};
-use crate::plan::{McpServer, Models};
+use crate::plan::{Connections, McpServer, Models};
 
 /// The part of the settings that a load needs.
 #[derive(Debug, Clone, Default)]
 pub struct Library {
     pub models: Models,
     pub mcp: BTreeMap<String, McpServer>,
+    pub connections: Connections,
+    /// By namespace.
+    pub config: BTreeMap<String, wf_proto::Object>,
     /// The user's own folders of agents.
     pub agent_folders: Vec<PathBuf>,
 }

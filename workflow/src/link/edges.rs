@@ -13,6 +13,7 @@ use super::{
 use crate::{
     Diagnostics, Plan,
     diagnostic::Diagnostic,
+    kinds::OutputKind,
     lower::{Form, Mention, Notes, Role, Stage},
     plan::{Called, Edge, EdgeKind, Node},
     source::Span,
@@ -35,6 +36,16 @@ impl Edges {
         edge.kind = edge.kind.max(kind);
         edge
     }
+
+    /// Whether `task` waits for `other`, directly or not.
+    fn leads(&self, task: NodeId, other: NodeId) -> bool {
+        let (mut seen, mut next) = (indexmap::IndexSet::from([task]), 0);
+        while let Some(&waiting) = seen.get_index(next) {
+            seen.extend(self.needs[waiting].keys());
+            next += 1;
+        }
+        seen.contains(&other)
+    }
 }
 
 pub fn connect(
@@ -53,7 +64,7 @@ pub fn connect(
             .iter()
             .filter(|(mention, _)| !matches!(mention.stage, Stage::Close | Stage::Listed))
         {
-            if let Some((needed, kind)) = implied(&plan.nodes[node], mention, found) {
+            if let Some((needed, kind)) = implied(plan, &plan.nodes[node], mention, found) {
                 edges.add(task, needed, kind, mention.span);
             }
         }
@@ -91,7 +102,13 @@ pub fn connect(
                 edges.add(task, named, EdgeKind::Optional, reference.span).skips = true
             }
             (Role::Target, _) => edges.add(named, node, EdgeKind::Optional, reference.span).chooses = true,
+            (Role::Skipped, Some(task)) => drop(edges.add(named, task, EdgeKind::Optional, reference.span)),
             _ => {}
+        }
+    }
+    for (reader, writer) in super::kinds::readers_and_writers(plan) {
+        if !edges.leads(writer, reader) {
+            edges.add(reader, writer, EdgeKind::Lenient, notes[reader].span);
         }
     }
     for &(_, reference, hook) in references.iter().filter(|(_, reference, _)| reference.role == Role::OnStart)
@@ -118,11 +135,15 @@ pub fn connect(
     edges.spans
 }
 
-fn implied(node: &Node, mention: &Mention, found: &Found) -> Option<(NodeId, EdgeKind)> {
+fn implied(plan: &Plan, node: &Node, mention: &Mention, found: &Found) -> Option<(NodeId, EdgeKind)> {
     let Found::Task { task, read } = found else { return None };
-    let reads_outputs = read.all_outputs || !read.outputs.is_empty();
+    // An `error` output is there only if its task has failed.
+    let is_error =
+        |name| plan.nodes[*task].outputs_of_kind(OutputKind::Error).any(|(output, _)| output.name == name);
+    let reads_outputs = read.all_outputs || !read.outputs.iter().cloned().all(is_error);
     let kind = match (mention.stage, mention.form) {
         (Stage::Input(index), _) if node.inputs[index].optional => EdgeKind::Optional,
+        (Stage::Notice, _) => EdgeKind::Optional,
         _ if !reads_outputs && !read.times => EdgeKind::Optional,
         (_, Form::Expression) => EdgeKind::Lenient,
         _ if reads_outputs => EdgeKind::Data,
@@ -194,7 +215,7 @@ fn separate_called(
         let id = &plan.nodes[task].id;
         let cause = match is_hook(plan, task) {
             true => format!("the hook `{id}` runs after all else"),
-            false => format!("the tool `{id}` runs only inside the prompts that call it"),
+            false => format!("`{id}` runs only inside the tasks that call it"),
         };
         Diagnostic::error(format!("{cause}, so nothing can wait for it"))
             .at(span)

@@ -9,12 +9,13 @@ use wf_proto::{NodeId, environment::is_provider_key};
 use crate::{
     Diagnostics, Plan,
     diagnostic::Diagnostic,
+    kinds::OutputKind,
     lower::{Form, Mention, Notes, RAW_ADVICE, Stage},
     plan::{Body, Called, Graph, Local, Name, Node, Parser, Step, TaskRead},
     source::Span,
 };
 
-const CONTEXT: [&str; 7] = ["inputs", "parameters", "tasks", "env", "workflow", "run", "current"];
+pub const CONTEXT: [&str; 7] = ["inputs", "parameters", "tasks", "env", "workflow", "run", "current"];
 const TASK_FIELDS: [&str; 6] = ["outputs", "status", "success", "error", "started_at", "completed_at"];
 const WORKFLOW_FIELDS: [&str; 3] = ["name", "run_id", "started_at"];
 const CURRENT_FIELDS: [&str; 4] = ["task_id", "attempt", "inputs", "idempotency_key"];
@@ -70,8 +71,8 @@ impl<'a> Names<'a> {
     fn visible_inputs(&self) -> Range<usize> {
         match self.stage {
             Stage::Input(index) => 0..index,
-            Stage::Gate | Stage::Body | Stage::Retry => 0..self.own().inputs.len(),
-            Stage::Conditions | Stage::Listed | Stage::Turn | Stage::Close => 0..0,
+            Stage::Gate | Stage::Body | Stage::Retry | Stage::Output(_) => 0..self.own().inputs.len(),
+            Stage::Conditions | Stage::Listed | Stage::Notice | Stage::Turn | Stage::Close => 0..0,
         }
     }
 
@@ -82,7 +83,7 @@ impl<'a> Names<'a> {
             Stage::Turn => {
                 vec![("result", Local::Result), ("outputs", Local::Outputs), ("error", Local::Error)]
             }
-            Stage::Retry => vec![("error", Local::Error)],
+            Stage::Retry | Stage::Notice => vec![("error", Local::Error)],
             _ => Vec::new(),
         };
         let (mut id, mut is_inside) = (self.node, self.stage == Stage::Turn);
@@ -102,12 +103,22 @@ impl<'a> Names<'a> {
                 (is_failure_hook || matches!(node.called, Some(Called::Fallback { .. })))
                     .then_some(("error", Local::Cause(id))),
             );
+            if let Some(Called::Tool { callers, .. }) = &node.called
+                && callers.iter().any(|&caller| self.plan.nodes[caller].streams())
+            {
+                locals.extend(["chunk", "chunk_index"].map(|name| (name, Local::Argument(id))));
+            }
             (id, is_inside) = match (&node.called, node.parent) {
                 // The fallback of just one task sees what that task sees, such as its item.
                 (Some(Called::Fallback { callers, .. }), _) if callers.len() == 1 => (callers[0], false),
                 (_, Some(parent)) => (parent, true),
                 (_, None) => break,
             };
+        }
+        if let Stage::Output(index) = self.stage {
+            let is_error = self.own().outputs[index].of_kind(OutputKind::Error).is_some();
+            let names = ["result", "outputs", "value"].into_iter().chain(is_error.then_some("error"));
+            locals.extend(names.map(|name| (name, Local::Late)));
         }
         locals
     }
@@ -153,6 +164,16 @@ impl<'a> Names<'a> {
                     .map_or(Ok(()), |body| self.output(body, name))
                     .map_err(|error| at(name)(error))
                     .map(|()| found),
+                (["outputs", name, ..], Found::Local(_, Local::Late))
+                    if let Stage::Output(index) = self.stage =>
+                {
+                    let earlier = || self.own().outputs[..index].iter().map(|output| &*output.name);
+                    let unknown = Diagnostic::error(format!("no output before this one is named `{name}`"));
+                    earlier()
+                        .any(|known| known == *name)
+                        .then_some(found)
+                        .ok_or_else(|| at(name)(unknown.suggest(name, earlier())))
+                }
                 _ => Ok(found),
             };
         }

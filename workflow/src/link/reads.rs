@@ -16,7 +16,7 @@ pub fn record(plan: &mut Plan, resolved: &Resolved<'_>) {
         let mut reads = PhaseReads::default();
         for (mention, found) in resolved {
             let is_control = match mention.stage {
-                Stage::Input(_) | Stage::Retry => false,
+                Stage::Input(_) | Stage::Retry | Stage::Output(_) | Stage::Notice => false,
                 Stage::Body => plan.nodes[node].step().is_none(),
                 _ => true,
             };
@@ -29,13 +29,22 @@ pub fn record(plan: &mut Plan, resolved: &Resolved<'_>) {
                         .filter(|input| input.name == *name)
                         .for_each(|input| input.shared = true);
                 }
+                Found::Inputs(read) | Found::Current(read)
+                    if read.len() == 1 || mention.stage == Stage::Body =>
+                {
+                    plan.nodes[node].inputs[read.clone()]
+                        .iter_mut()
+                        .filter(|input| input.kind().is_some())
+                        .for_each(|input| input.is_read = true);
+                }
                 _ => {}
             }
             let phase = match mention.stage {
                 Stage::Listed => continue,
                 Stage::Conditions => &mut reads.conditions,
                 Stage::Gate => &mut reads.gate,
-                Stage::Input(_) | Stage::Body | Stage::Retry => &mut reads.start,
+                Stage::Input(_) | Stage::Body | Stage::Retry | Stage::Output(_) => &mut reads.start,
+                Stage::Notice => &mut reads.notice,
                 Stage::Turn | Stage::Close => &mut reads.later,
             };
             add(phase, found, is_control);
@@ -66,6 +75,7 @@ fn mark_gating(inputs: &mut [Input], resolved: &[(&Mention, Found)]) {
 fn add(reads: &mut Reads, found: &Found, is_control: bool) {
     match found {
         Found::Inputs(_) => {}
+        Found::Local(name, Local::Late) => drop(reads.locals.entry(name.clone()).or_insert(Local::Late)),
         Found::Local(name, local) => drop(reads.locals.insert(name.clone(), *local)),
         Found::Parameters(names) => reads.parameters.extend(names.iter().cloned()),
         Found::Task { task, read } => {

@@ -38,10 +38,9 @@ pub fn assign<'n>(plan: &mut Plan, notes: &'n [Notes], diagnostics: &mut Diagnos
             && (reference.role != Role::BuiltInTool || takes_arguments())
             && diagnostics.keep(give_role(plan, node, reference, named, is_own)).is_some()
     });
-    for &(_, reference, named) in references
-        .iter()
-        .filter(|(_, reference, _)| matches!(reference.role, Role::Branch | Role::Target | Role::OnStart))
-    {
+    for &(_, reference, named) in references.iter().filter(|(_, reference, _)| {
+        matches!(reference.role, Role::Branch | Role::Target | Role::Skipped | Role::OnStart)
+    }) {
         if plan.nodes[named].called.is_some() {
             let message =
                 format!("`{}` runs only when it is called as a fallback, tool or hook", reference.task);
@@ -82,12 +81,15 @@ fn give_role(
     let task = &mut plan.nodes[named];
     let taken = |called: &Called| refuse(&format!("is a {} already", called.role()));
     match reference.role {
-        Role::SkipOn | Role::Target | Role::OnStart => return Ok(()),
+        Role::Skipped if is_own => return refuse("is this very task"),
+        Role::SkipOn | Role::Skipped | Role::Target | Role::OnStart => return Ok(()),
         Role::BuiltInTool => {
             return refuse("is both a built-in tool and a task")
                 .map_err(|error| error.help("rename the task"));
         }
-        Role::Branch | Role::Fallback | Role::Tool if is_own => return refuse("is this very task"),
+        Role::Branch | Role::Fallback | Role::Tool | Role::OnChunk if is_own => {
+            return refuse("is this very task");
+        }
         Role::Branch if task.joined_by.is_some() => return refuse("is a branch already"),
         Role::Branch => task.joined_by = Some(node),
         Role::Fallback | Role::DefaultFallback if matches!(task.body, Body::Choice(_) | Body::Join(_)) => {
@@ -99,10 +101,10 @@ fn give_role(
                 other => return taken(other),
             }
         }
-        Role::Tool if matches!(task.body, Body::Choice(_) | Body::Join(_)) => {
-            return refuse("names other tasks, so it cannot be a tool");
+        Role::Tool | Role::OnChunk if matches!(task.body, Body::Choice(_) | Body::Join(_)) => {
+            return refuse("names other tasks, so it cannot be called");
         }
-        Role::Tool => {
+        Role::Tool | Role::OnChunk => {
             match task.called.get_or_insert(Called::Tool { callers: Vec::new(), needs: Vec::new() }) {
                 Called::Tool { callers, .. } => callers.push(node),
                 other => return taken(other),
@@ -122,7 +124,7 @@ fn give_role(
         (Role::OnComplete, Body::Graph(graph)) => graph.on_complete = Some(named),
         (Role::OnFailure, Body::Graph(graph)) => graph.on_failure = Some(named),
         (Role::Fallback | Role::DefaultFallback, _) => namer.on_error = OnError::Fallback(named),
-        (Role::Tool, _) if !namer.calls.contains(&named) => namer.calls.push(named),
+        (Role::Tool | Role::OnChunk, _) if !namer.calls.contains(&named) => namer.calls.push(named),
         _ => {}
     }
     Ok(())

@@ -300,6 +300,7 @@ impl Typing<'_> {
                     None => whole,
                 }
             }
+            Source::Kind(used) => type_of_kind(used.kind),
             Source::File(_) | Source::Argument => Type::default(),
         };
         if input.default.is_null() || Type::of_value(&input.default).conflict_with(&given).is_none() {
@@ -335,6 +336,7 @@ impl Typing<'_> {
                 let fields = [("path", "string"), ("size", "integer"), ("checksum", "string")];
                 return Type::record(fields.map(|(name, kind)| (name.into(), Type::scalar(kind))));
             }
+            Output { kind: Some(used), .. } => return type_of_kind(used.kind),
             Output { aggregate: Some(Aggregate::Collect), .. } => return Type::list(Type::default()),
             Output { aggregate: Some(_), .. } => None,
             Output { source: Some(source), .. } => source.only_names().cloned(),
@@ -419,5 +421,12 @@ impl Typing<'_> {
                 several.iter().map(|output| (output.name.clone(), self.output(id, &output.name, None))),
             ),
         }
+    }
+}
+
+fn type_of_kind(kind: impl crate::kinds::Kind) -> Type {
+    match kind.gives() {
+        [] => Type::default(),
+        fields => Type::record(fields.iter().map(|name| ((*name).into(), Type::default()))),
     }
 }

@@ -8,6 +8,7 @@ use super::{Resolved, names::Found};
 use crate::{
     Diagnostics, Plan,
     diagnostic::Diagnostic,
+    kinds::{InputKind, OutputKind, traits},
     lower::{Form, Notes, Stage},
     plan::{Body, EdgeKind, Graph, Local, PromptText, Step},
 };
@@ -49,7 +50,12 @@ pub fn unused_values(plan: &Plan, notes: &[Notes], resolved: &Resolved<'_>, diag
         let used: HashSet<usize> =
             read.flatten().chain(node.map().filter(|map| map.over.is_none()).map(|_| 0)).collect();
         for (index, (input, &span)) in node.inputs.iter().zip(&notes[id].input_spans).enumerate() {
-            if !used.contains(&index) && !input.shared {
+            let acts = input.has(traits::ACTS)
+                || input
+                    .kind()
+                    .is_some_and(|used| used.get("purpose").is_some() || used.kind == InputKind::Artifact)
+                || node.has_output(OutputKind::Citations);
+            if !used.contains(&index) && !input.shared && !acts {
                 let help = format!(
                     "use it, as in `{{{{ {} }}}}`, or remove it; `depends_on` only waits for a task",
                     input.name

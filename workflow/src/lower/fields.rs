@@ -35,7 +35,7 @@ const BELONGS_DEEPER: [(&[&str], &str); 7] = [
 
 pub struct Fields<'t> {
     /// "a task"
-    what: &'static str,
+    pub what: std::borrow::Cow<'static, str>,
     pub span: Span,
     entries: &'t [Entry],
     asked: Vec<&'static str>,
@@ -94,8 +94,9 @@ impl Lowering {
     ) -> Option<T> {
         let entries = self.entries(tree, what)?;
         let span = entries.first().map_or(tree.span, |entry| entry.key_span);
-        let mut fields = Fields { what, span, entries, asked: Vec::with_capacity(24) };
+        let mut fields = Fields { what: what.into(), span, entries, asked: Vec::with_capacity(24) };
         let value = read(self, &mut fields);
+        let what = &*fields.what;
         let unknown = fields.entries.iter().filter(|entry| !fields.asked.contains(&&*entry.key));
         for entry in unknown.filter(|entry| !entry.key.starts_with("x-")) {
             let mut seen = std::collections::HashSet::new();

@@ -11,6 +11,7 @@ use crate::{
     Expression,
     diagnostic::Diagnostic,
     file_input,
+    kinds::{InputKind, Kind as _},
     plan::{Encoding, FileSource, Input, Name, Rule, Source},
     schema::JSON_TYPES,
     tree::Tree,
@@ -34,36 +35,6 @@ const KINDS: [(Kind, &str, &str, &str); 5] = [
     (Kind::File, "file", "path", "file"),
 ];
 
-const UNAVAILABLE_KINDS: [&str; 27] = [
-    "artifact",
-    "schema",
-    "config",
-    "environment",
-    "user_prompt",
-    "user_choice",
-    "user_approval",
-    "user_file",
-    "api_call",
-    "database",
-    "webhook",
-    "mcp_resource",
-    "git_state",
-    "file_tree",
-    "code_search",
-    "ast_query",
-    "git_history",
-    "conversation",
-    "scratchpad",
-    "cache",
-    "vector_store",
-    "secret",
-    "pii",
-    "prompt",
-    "model_config",
-    "seed",
-    "run_context",
-];
-
 /// What may stand beside a source at any of its levels.
 #[derive(Default)]
 struct Beside<'t> {
@@ -84,6 +55,7 @@ impl Beside<'_> {
 impl Lowering {
     pub(super) fn inputs(&mut self, node: NodeId, tree: Option<&Tree>) -> Vec<Input> {
         let declared = self.named(tree, "input");
+        self.secret_inputs.clear();
         self.notes[node].input_spans = declared.iter().map(|named| named.span).collect();
         declared
             .iter()
@@ -92,9 +64,26 @@ impl Lowering {
             .collect()
     }
 
+    /// A cache's `fallback`, or the `source` of personal data.
+    pub(super) fn inner_input(&mut self, at: At, name: &str, tree: &Tree) -> Option<Input> {
+        let input =
+            self.input(at, &Named { name: name.into(), span: tree.span, value: tree, is_listed: false });
+        match input.of_kind(InputKind::Secret) {
+            Some(_) => self.fail(
+                tree.span,
+                "this value may be stored, and a secret never is",
+                "give the secret an input of its own",
+            ),
+            None => Some(input),
+        }
+    }
+
     fn input(&mut self, at: At, named: &Named<'_>) -> Input {
         let mut beside = Beside::default();
         let source = self.source(at, named.value, named, &mut beside);
+        if matches!(&source, Some(Source::Kind(used)) if used.kind == InputKind::Secret) {
+            self.secret_inputs.push(named.name.clone());
+        }
         let schema = beside.schema.and_then(|tree| self.schema(tree));
         Input {
             optional: beside.is_optional(),
@@ -173,12 +162,17 @@ impl Lowering {
         beside: &Beside<'_>,
     ) -> Option<Source> {
         let name = word.as_str()?;
+        if let Some(kind) = InputKind::named(name) {
+            let outer = std::mem::replace(&mut self.is_dispensable, beside.is_optional());
+            let used = self.kind_use(at, kind, fields);
+            let used = used.and_then(|mut used| self.check_input_kind(at, &mut used, fields).map(|()| used));
+            self.is_dispensable = outer;
+            return used.map(|used| Source::Kind(Box::new(used)));
+        }
         let Some(&(kind, _, main, _)) = KINDS.iter().find(|(_, known, ..)| *known == name) else {
             fields.abandon();
-            if UNAVAILABLE_KINDS.contains(&name) {
-                return self.unavailable(word.span, &format!("type: {name}"));
-            }
             let known = KINDS.iter().map(|(_, known, ..)| *known).chain(JSON_TYPES);
+            let known = known.chain(InputKind::ALL.iter().map(|kind| kind.name()));
             let diagnostic =
                 Diagnostic::error(format!("`{name}` is neither a JSON type nor a kind of input"));
             return self.report(diagnostic.at(word.span).suggest(name, known));
@@ -281,7 +275,15 @@ impl Lowering {
         let encoding = self.encoding(fields);
         let checksum = self.templated_field(at, fields, "checksum");
         let max_size = self.size(fields, "max_size");
-        self.refuse_unavailable(fields, &["watch"]);
+        if let Some((true, entry)) = self.flag(fields, "watch").zip(fields.entry("watch")) {
+            let diagnostic =
+                Diagnostic::warning("nothing in this version of wf starts a run when a file changes");
+            self.diagnostics.push(
+                diagnostic
+                    .at(entry.key_span)
+                    .help("`wf resume --changed` redoes the tasks whose files have changed"),
+            );
+        }
         let source = self.text(main, "a file's path")?;
         let path = self.template(at, &source, main.span, false)?;
         if let Some(fixed) = path.fixed().filter(|_| !beside.is_optional())

@@ -9,6 +9,8 @@ mod executor;
 mod fields;
 mod files;
 mod inputs;
+mod kind_rules;
+mod kinds;
 mod outputs;
 mod parameters;
 mod policy;
@@ -23,6 +25,7 @@ mod text;
 mod workflow;
 
 use std::{
+    collections::BTreeMap,
     path::{Path, PathBuf},
     rc::Rc,
     time::Duration,
@@ -52,6 +55,13 @@ pub struct Lowering {
     /// For each node.
     pub notes: Vec<Notes>,
     pub has_sensitive: bool,
+    /// As in the plan.
+    pub secrets: BTreeMap<Name, Vec<NodeId>>,
+    pub retention: Option<Duration>,
+    /// The names of those that the task being lowered has so far.
+    secret_inputs: Vec<Name>,
+    /// The input being lowered may be missing.
+    is_dispensable: bool,
     root: PathBuf,
     file: FileScope,
     /// The workflow files being lowered, outermost first: each with links resolved, and as it was named.
@@ -115,6 +125,9 @@ pub enum Role {
     Tool,
     /// No task, but one of that name would be taken for meant.
     BuiltInTool,
+    OnChunk,
+    /// By a `skip` output.
+    Skipped,
     OnStart,
     OnComplete,
     OnFailure,
@@ -132,6 +145,10 @@ pub enum Stage {
     Body,
     /// `adjust_prompt`
     Retry,
+    /// The fields of the output with that index.
+    Output(usize),
+    /// `on_error.notify`
+    Notice,
     /// Between the steps of a sequence.
     Turn,
     /// A workflow's outputs.
@@ -178,6 +195,10 @@ impl Lowering {
             nodes: Vec::new(),
             notes: Vec::new(),
             has_sensitive: false,
+            secrets: BTreeMap::new(),
+            retention: None,
+            secret_inputs: Vec::new(),
+            is_dispensable: false,
             root: root.to_owned(),
             file: FileScope::default(),
             open_files: Vec::new(),

@@ -3,53 +3,30 @@
 use wf_proto::NodeId;
 
 use super::{
-    At, Lowering, Stage,
+    At, Form, Lowering, Stage,
     fields::{Fields, Named},
 };
 use crate::{
     Expression,
     diagnostic::Diagnostic,
+    kinds::{Kind, OutputKind, traits},
+    link::CONTEXT,
     plan::{Aggregate, FileOutput, Output},
     tree::Tree,
 };
 
-const FILE_ADVICE: &str =
+pub const WORKER_ADVICE: &str =
     "declare it on a task that takes this value as an input; that task needs no executor";
 
-const UNAVAILABLE_KINDS: [&str; 32] = [
-    "stream",
-    "reference",
-    "files",
-    "directory",
-    "artifact",
-    "cache_entry",
-    "scratchpad_entry",
-    "vector_embedding",
-    "database_rows",
-    "git_change",
-    "api_response",
-    "webhook_sent",
-    "notification",
-    "approval_request",
-    "log_entries",
-    "metrics",
-    "trace_span",
-    "audit_record",
-    "signal",
-    "event",
-    "error",
-    "skip",
-    "branch_decision",
-    "response",
-    "structured",
-    "reasoning",
-    "tool_calls",
-    "citations",
-    "usage",
-    "schema_result",
-    "test_result",
-    "diff",
-];
+/// The kind that `word` is a misspelling of.
+fn near_kind(word: &str) -> Option<&'static str> {
+    let known = OutputKind::ALL
+        .iter()
+        .map(|kind| kind.name())
+        .chain(["file", "data"])
+        .chain(crate::schema::JSON_TYPES);
+    crate::closest(word, known).filter(|near| *near != word && !crate::schema::JSON_TYPES.contains(near))
+}
 
 impl Lowering {
     pub(super) fn workflow_outputs(&mut self, at: At, tree: Option<&Tree>) -> Vec<Output> {
@@ -70,7 +47,10 @@ impl Lowering {
         self.notes[node].broken |= tree.is_some() && declared.is_empty();
         declared
             .iter()
-            .map(|named| self.output(named, Some(At(node, Stage::Body)), Self::local_expression))
+            .enumerate()
+            .map(|(index, named)| {
+                self.output(named, Some(At(node, Stage::Output(index))), Self::local_expression)
+            })
             .collect()
     }
 
@@ -89,23 +69,34 @@ impl Lowering {
             fields.take("name");
             this.text_field(fields, "description");
             output.schema = match fields.take("type") {
-                Some(kind) if kind.as_str().is_some_and(|kind| UNAVAILABLE_KINDS.contains(&kind)) => {
-                    fields.abandon();
-                    return this.unavailable(kind.span, &format!("type: {}", kind.as_str()?));
-                }
-                Some(kind) if kind.as_str() == Some("file") => {
-                    output.file = this.file_output(of_task, kind, fields).map(Box::new);
+                Some(word)
+                    if let Some(name) =
+                        word.as_str().filter(|name| *name == "file" || OutputKind::named(name).is_some()) =>
+                {
+                    let Some(at) = of_task else {
+                        fields.abandon();
+                        let message = format!("a `{name}` is the output of a task, not of the workflow");
+                        return this.fail(word.span, message, WORKER_ADVICE);
+                    };
+                    this.delivered_output(at, &mut output, OutputKind::named(name), fields);
                     None
+                }
+                Some(word) if let Some(near) = word.as_str().and_then(near_kind) => {
+                    fields.abandon();
+                    let message = format!("`{}` is neither a JSON type nor a kind of output", word.as_str()?);
+                    return this.fail(word.span, message, format!("did you mean `{near}`?"));
                 }
                 Some(kind) if kind.as_str() != Some("data") => this.schema(kind),
                 _ => fields.take("schema").and_then(|schema| this.schema(schema)),
             };
-            output.optional =
+            output.optional |=
                 this.flag(fields, "optional") == Some(true) || this.flag(fields, "required") == Some(false);
             fields.take("required");
             let entries = fields.take_any(&["source", "aggregate"]);
             output.sensitive = this.sensitive(fields);
-            this.refuse_unavailable(fields, &["ttl"]);
+            if let Some(ttl) = output.is_data().then(|| this.duration(fields, "ttl")).flatten() {
+                this.retain_for(ttl);
+            }
             let entry = this.only_one(&entries)?;
             if &*entry.key == "source" {
                 output.source = expression(this, &entry.value);
@@ -119,16 +110,63 @@ impl Lowering {
         output
     }
 
-    fn file_output(
+    /// A file, unless it is of a `kind`.
+    fn delivered_output(
         &mut self,
-        of_task: Option<At>,
-        kind: &Tree,
+        at: At,
+        output: &mut Output,
+        kind: Option<OutputKind>,
         fields: &mut Fields<'_>,
-    ) -> Option<FileOutput> {
-        let Some(at) = of_task else {
-            fields.abandon();
-            return self.fail(kind.span, "a file is the output of a task, not of the workflow", FILE_ADVICE);
-        };
+    ) {
+        let errors = self.diagnostics.errors;
+        match kind {
+            // Its path is settled before the task runs.
+            None => output.file = self.file_output(At(at.0, Stage::Body), fields).map(Box::new),
+            Some(kind) => {
+                let used = self.kind_use(at, kind, fields);
+                output.kind = used.and_then(|mut used| {
+                    self.check_output_kind(at, &mut used, fields).map(|()| Box::new(used))
+                });
+                let reads_source = kind.has(traits::TAKES)
+                    || [
+                        OutputKind::Files,
+                        OutputKind::Skip,
+                        OutputKind::Error,
+                        OutputKind::Citations,
+                        OutputKind::Reasoning,
+                    ]
+                    .contains(&kind);
+                let is_only_value = |entry: &&crate::tree::Entry| {
+                    !reads_source
+                        && !self.notes[at.0].mentions.iter().any(|mention| {
+                            mention.stage == at.1 && mention.path.first().is_some_and(|name| name == "value")
+                        })
+                        && !entry.value.is_null()
+                };
+                if let Some(entry) = fields.entry("source").filter(is_only_value) {
+                    let message = format!("a `{}` does nothing with a `source`", kind.name());
+                    self.fail::<()>(
+                        entry.key_span,
+                        message,
+                        "remove it, or use its value in a field as `{{ value }}`",
+                    );
+                }
+            }
+        }
+        if let Some(tree) = fields.take("when") {
+            output.when = self.local_expression(tree);
+            // Any other name may be a field of the result.
+            for path in output.when.iter().flat_map(Expression::reads) {
+                let first = path.first().map_or("", String::as_str);
+                let form = if CONTEXT.contains(&first) { Form::Expression } else { Form::MustacheSection };
+                self.mention(at, form, path.clone(), tree.span);
+            }
+        }
+        output.optional = kind == Some(OutputKind::Error);
+        self.notes[at.0].broken |= self.diagnostics.errors > errors;
+    }
+
+    fn file_output(&mut self, at: At, fields: &mut Fields<'_>) -> Option<FileOutput> {
         let is_written = fields.entry("source").is_some();
         for entry in ["encoding", "overwrite", "create_dirs"]
             .into_iter()
@@ -176,7 +214,7 @@ impl Lowering {
                 self.fail::<()>(
                     span,
                     format!("`{name}` is a file, but a {kind} runs on no worker"),
-                    FILE_ADVICE,
+                    WORKER_ADVICE,
                 );
             } else if !has_values && output.aggregate.is_some() {
                 self.fail::<()>(
@@ -187,6 +225,7 @@ impl Lowering {
             } else if gives_list
                 && output.aggregate.is_none()
                 && output.source.is_none()
+                && output.kind.is_none()
                 && !["result", "errors", "accumulator"].contains(&&**name)
             {
                 self.fail::<()>(

@@ -137,7 +137,10 @@ impl Lowering {
             if tree.entries().is_some() { tree } else { &as_mapping },
             "an error policy",
             |this, fields| {
-                this.refuse_unavailable(fields, &["notify"]);
+                if let Some(notify) = fields.take("notify") {
+                    this.notify(node, notify);
+                    fields.entry("strategy")?;
+                }
                 let strategy = this
                     .require(fields, "strategy", "continue")
                     .and_then(|tree| this.choice(tree, "an error strategy", &strategies));

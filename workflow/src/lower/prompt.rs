@@ -8,6 +8,7 @@ use super::{At, Form, Lowering, executor::PARSERS, fields::Fields};
 use crate::{
     Mustache, Template, Templated,
     diagnostic::Diagnostic,
+    kinds::InputKind,
     plan::{Name, OutputSchema, Parser, Prompt, PromptText},
     source::Span,
     template::{TemplateError, dialects},
@@ -58,6 +59,14 @@ impl Lowering {
         self.mapping(tree, "`prompt`", |this, fields| {
             let base = match fields.take("contract") {
                 Some(contract) => this.contract(at, contract, usual_parser),
+                None if let Some(name) = this.prompt_input(at.0).filter(|_| {
+                    ["template", "template_file"].iter().all(|key| fields.entry(key).is_none())
+                }) =>
+                {
+                    let source = format!("{{{{ inputs[{}] }}}}", Value::from(name).to_json());
+                    let template = this.template(at, &source, fields.span, false);
+                    template.map(|template| Prompt::plain(PromptText::Jinja(template), usual_parser))
+                }
                 None => this.prompt_text(at, fields, None).map(|text| Prompt::plain(text, usual_parser)),
             };
             let model = fields.take("model").and_then(|tree| this.model(at, tree));
@@ -102,6 +111,11 @@ impl Lowering {
                 ..base
             })
         })
+    }
+
+    /// The name of the task's input of the kind `prompt`, which a prompt with no text of its own sends.
+    pub(super) fn prompt_input(&self, node: wf_proto::NodeId) -> Option<Name> {
+        Some(self.nodes[node].inputs_of_kind(InputKind::Prompt).last()?.0.name.clone())
     }
 
     pub(super) fn model(&mut self, at: At, tree: &Tree) -> Option<Templated> {

@@ -7,12 +7,10 @@ use wf_proto::Value;
 use super::{Lowering, fields::Fields};
 use crate::{
     diagnostic::Diagnostic,
+    kinds::parse_duration,
     plan::Name,
     tree::{Shape, Tree},
 };
-
-/// Longer durations are surely mistakes, and would overflow clocks.
-const LONGEST: Duration = Duration::from_secs(100 * 366 * 24 * 3600);
 
 impl Lowering {
     /// Where text is expected, `007` and `true` are the text that was typed.
@@ -60,12 +58,7 @@ impl Lowering {
     pub(super) fn duration(&mut self, fields: &mut Fields<'_>, key: &'static str) -> Option<Duration> {
         let tree = fields.take(key)?;
         let text = tree.to_value().to_string();
-        let duration = match text.trim().parse::<f64>() {
-            Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
-            // In lower case, or `5M` would be five months.
-            Err(_) => humantime::parse_duration(&text.to_lowercase()).ok(),
-        };
-        duration.filter(|duration| *duration <= LONGEST).or_else(|| {
+        parse_duration(&text).or_else(|| {
             self.fail(
                 tree.span,
                 format!("`{text}` is not a duration"),

@@ -5,7 +5,7 @@ use wf_proto::{NodeId, Pool, limits};
 use super::{At, Dependency, Form, Lowering, Role, Stage, fields::Fields, scalars::one_or_many};
 use crate::{
     plan::{Body, EdgeKind, Name, Step},
-    tree::{Entry, Tree},
+    tree::{Entry, Shape, Tree},
 };
 
 const EXECUTORS: [&str; 4] = ["shell", "function", "prompt", "workflow"];
@@ -42,6 +42,7 @@ impl Lowering {
                 Some(body) => this.nodes[node].body = body,
                 None => this.notes[node].broken = true,
             }
+            this.apply_kinds(node);
             this.check_aggregates(node, fields);
             for entry in one_or_many(fields.take("depends_on")) {
                 this.dependency(node, entry, in_graph);
@@ -89,6 +90,11 @@ impl Lowering {
 
     fn body(&mut self, node: NodeId, fields: &mut Fields<'_>, in_graph: bool) -> Option<Body> {
         let executor = self.executor_entry(fields);
+        let asks_input = executor.is_none() && self.prompt_input(node).is_some();
+        if asks_input && fields.take("type").and_then(Tree::as_str) == Some("prompt") {
+            let nothing = Tree { span: fields.span, shape: Shape::Mapping(Vec::new()) };
+            return Some(Body::Step(Step::Prompt(Box::new(self.prompt(At(node, Stage::Body), &nothing)?))));
+        }
         let kind = self.kind(fields, executor).filter(|kind| {
             let names_others = ["parallel", "conditional"].contains(kind);
             let help =

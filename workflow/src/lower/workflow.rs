@@ -10,6 +10,7 @@ use wf_proto::{NodeId, Value, limits};
 use super::{At, FileScope, Lowering, Role, Stage, fields::Fields, scalars::one_or_many};
 use crate::{
     diagnostic::Diagnostic,
+    kinds::InputKind,
     library::templates,
     plan::{Body, Graph, Tool},
     source::Span,
@@ -99,6 +100,7 @@ impl Lowering {
         for (input, &span) in inputs
             .iter()
             .zip(&self.notes[node].input_spans)
+            .filter(|(input, _)| input.of_kind(InputKind::UserApproval).is_none())
             .filter(|(input, _)| !parameters.iter().any(|known| known.name == input.name))
         {
             let diagnostic =

@@ -24,6 +24,10 @@ pub fn path_matches(pattern: &str, path: &str) -> bool {
         .is_some()
 }
 
+fn part_path(path: &str, side: &str, name: &str) -> String {
+    format!("{path}.{side}.{name}")
+}
+
 /// For a call of a fallback or tool, or a task inside one, the path that it would have if it ran by itself.
 fn declared_path(path: &str) -> String {
     let mut parts: Vec<&str> = Vec::new();
@@ -48,10 +52,15 @@ impl Plan {
         matching.min_by_key(|(pattern, _)| pattern != path).map(|(_, mock)| mock)
     }
 
-    /// A path for each place that a node may run in, with every index 0.
+    /// What stands in for one of the task's `inputs` or `outputs`.
+    pub fn part_mock(&self, path: &str, side: &str, name: &str) -> Option<&Mock> {
+        self.mock(ROOT, &part_path(path, side, name))
+    }
+
+    /// A path for each place that a node may run in, with every index 0, and for each input and output of a kind.
     pub fn sample_paths(&self) -> Vec<(String, NodeId)> {
         let mut found = vec![(String::new(), ROOT)];
-        let mut next = 0;
+        let (mut parts, mut next) = (Vec::new(), 0);
         while let Some((path, id)) = found.get(next).cloned() {
             let (node, id_of) = (&self.nodes[id], |task: NodeId| &*self.nodes[task].id);
             let tasks = node.graph().into_iter().flat_map(|graph| &graph.tasks);
@@ -61,10 +70,14 @@ impl Plan {
             found
                 .extend(states.chain(node.map().map(|map| map.task)).map(|body| (item_path(&path, 0), body)));
             found.extend(node.fallback().map(|task| (fallback_path(&path, id_of(task)), task)));
+            let inputs = node.inputs.iter().filter(|input| input.kind().is_some());
+            let outputs = node.outputs.iter().filter(|output| output.kind.is_some());
+            parts.extend(inputs.map(|input| (part_path(&path, "inputs", &input.name), ROOT)));
+            parts.extend(outputs.map(|output| (part_path(&path, "outputs", &output.name), ROOT)));
             found.extend(node.calls.iter().map(|&task| (call_path(&path, 0, id_of(task)), task)));
             next += 1;
         }
-        found.split_off(1)
+        found.into_iter().skip(1).chain(parts).collect()
     }
 }
 

@@ -3,6 +3,7 @@
 mod agency;
 mod control;
 mod fingerprint;
+mod kinds;
 mod mocks;
 mod models;
 mod node;
@@ -17,15 +18,18 @@ use std::{
     collections::BTreeMap,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use serde::{Deserialize, Serialize};
-use wf_proto::{NodeId, Pool};
+use wf_proto::{NodeId, Pool, Value};
 
+pub(crate) use self::spending::leaves_files;
 pub use self::{
     agency::{Agency, Agent, McpGrant, McpServer, Rights, SPAWN_SESSION, Tool, ToolLevel, tool_name},
     control::{Accumulator, Branch, Graph, Join, Machine, Map, State, Transition},
     fingerprint::module_files,
+    kinds::{Connection, Connections, SecretRef},
     mocks::{Mock, path_matches},
     models::{ModelEntry, Models},
     node::{Body, Called, Node},
@@ -39,6 +43,7 @@ pub use self::{
     step::{Function, OutputSchema, Parser, Prompt, PromptText, Shell, Step},
     wiring::{Aggregate, Encoding, FileOutput, FileSource, Input, Output, Parameter, Rule, Source, Test},
 };
+use crate::kinds::traits;
 
 pub const ROOT: NodeId = 0;
 
@@ -60,8 +65,20 @@ pub struct Plan {
     pub requirements: Option<PathBuf>,
     /// Those that `spawn_session` may start, if any prompt has that tool.
     pub agents: Vec<Arc<Agent>>,
-    /// The servers that prompts have tools of.
+    /// The servers that prompts have tools of, or that inputs read.
     pub mcp: BTreeMap<String, McpServer>,
+    /// Those that inputs and outputs may name.
+    pub connections: Connections,
+    /// What `config` inputs may read, by namespace.
+    pub config: Value,
+    /// The variables that hold secrets, each with the tasks that cannot do without it.
+    pub secrets: BTreeMap<Name, Vec<NodeId>>,
+    /// The shortest `retention` or `ttl` of what the run stores.
+    pub retention: Option<Duration>,
+    /// Whether any task reads the conversation of the run's prompts.
+    pub has_conversation: bool,
+    /// Whether any task changes the repository.
+    pub changes_git: bool,
     pub flags: Flags,
     /// Tells this project's cached commands, functions and agents from those of others that share the store.
     pub cache_scope: u64,
@@ -109,11 +126,13 @@ impl Plan {
             .map(|node| &node.pool)
             .min()
             .filter(|first| **first == Pool::default() || steps().all(|node| node.pool == **first))?;
-        steps()
-            .any(|node| {
-                node.pool == *first && matches!(node.step(), Some(Step::Function(_) | Step::Prompt(_)))
-            })
-            .then_some(first)
+        let is_checked = |node: &Node| {
+            matches!(node.step(), Some(Step::Function(_) | Step::Prompt(_)))
+                || node.has(traits::OUTSIDE)
+                || node.has(traits::FILES)
+        };
+        let has_secrets = self.secrets.values().flatten().any(|&id| self.nodes[id].pool == *first);
+        (has_secrets || steps().any(|node| node.pool == *first && is_checked(node))).then_some(first)
     }
 
     /// The tasks of a graph, each after all that it waits for.

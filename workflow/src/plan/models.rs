@@ -19,6 +19,9 @@ const MOST_HOPS: usize = 8;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Models {
     pub default: Option<String>,
+    /// For embeddings that name no model.
+    #[serde(default)]
+    pub embedding: Option<String>,
     /// By alias, or by `provider/id`.
     pub entries: BTreeMap<String, ModelEntry>,
 }
@@ -62,7 +65,7 @@ impl Default for Models {
         let alias = |size: &str| {
             (format!("claude-{size}"), ModelEntry::alias(format!("anthropic/claude-{size}-5-5")))
         };
-        Self { default: None, entries: FAMILIES.map(alias).into() }
+        Self { default: None, embedding: None, entries: FAMILIES.map(alias).into() }
     }
 }
 

@@ -9,7 +9,7 @@ use super::{
     Accumulator, Branch, Cache, Edge, Graph, Input, Join, Machine, Map, Name, OnError, Output, PhaseReads,
     Prompt, Reads, RetryPolicy, Source, Step,
 };
-use crate::{Expression, Template};
+use crate::{Expression, Template, kinds::Setting};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
@@ -61,6 +61,12 @@ pub struct Node {
     pub timeout: Option<Duration>,
     #[serde(skip_serializing_if = "OnError::is_fail")]
     pub on_error: OnError,
+    /// The entries of `on_error.notify`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notify: Vec<Setting>,
+    /// It is an `on_chunk`, or may run inside one.
+    #[serde(skip_serializing_if = "wf_proto::is_default")]
+    pub takes_chunks: bool,
     /// Its own, or that of the task around it.
     #[serde(skip_serializing_if = "wf_proto::is_default")]
     pub pool: Pool,
@@ -85,7 +91,7 @@ pub enum Called {
     /// Each call runs inside its caller, if these edges allow it. The task in the graph only mirrors that:
     /// its `needs` are its callers, which in turn wait for what it reads.
     Fallback { callers: Vec<NodeId>, needs: Vec<Edge> },
-    /// The same for a task in a prompt's `tools`, but the one in the graph is just skipped.
+    /// The same for a task in a prompt's `tools`, or an `on_chunk`, but the one in the graph is just skipped.
     Tool { callers: Vec<NodeId>, needs: Vec<Edge> },
     /// After all other tasks of its workflow.
     Hook,
@@ -95,7 +101,7 @@ impl Called {
     pub fn role(&self) -> &'static str {
         match self {
             Self::Fallback { .. } => "fallback",
-            Self::Tool { .. } => "tool",
+            Self::Tool { .. } => "tool or `on_chunk`",
             Self::Hook => "hook",
         }
     }
@@ -191,8 +197,11 @@ impl Node {
 
     pub fn slot_kind(&self, phase: &Phase) -> SlotKind {
         match (phase, self.step()) {
+            // A task that streams holds its slot while its chunks are handled, so those never need one of that kind.
+            _ if self.streams() => SlotKind::Prompt,
             (Phase::Execute, Some(Step::Shell(_))) => SlotKind::Shell,
             (Phase::Execute, Some(Step::Function(_))) => SlotKind::Function,
+            _ if self.takes_chunks => SlotKind::Function,
             _ => SlotKind::Prompt,
         }
     }
@@ -204,6 +213,7 @@ impl Node {
             Phase::Check { .. } | Phase::Open | Phase::Execute => &self.reads.start,
             // Only a sequence turns, and only a workflow reads anything when it closes.
             Phase::Turn { .. } | Phase::Close | Phase::StandIn => &self.reads.later,
+            Phase::Notify(_) => &self.reads.notice,
         }
     }
 
@@ -217,6 +227,6 @@ impl Node {
     pub fn needs_worker(&self, phase: &Phase) -> bool {
         matches!(phase, Phase::Check { .. } | Phase::Execute)
             || !self.reads_of(phase).env.is_empty()
-            || self.inputs_of(phase).any(|input| matches!(input.source, Source::File(_)))
+            || self.inputs_of(phase).any(|input| matches!(input.source, Source::File(_) | Source::Kind(_)))
     }
 }

@@ -22,6 +22,9 @@ pub struct PhaseReads {
     /// A workflow's outputs, or what a sequence evaluates between its steps.
     #[serde(skip_serializing_if = "is_default")]
     pub later: Reads,
+    /// Of `on_error.notify`.
+    #[serde(skip_serializing_if = "is_default")]
+    pub notice: Reads,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -71,6 +74,10 @@ pub enum Local {
     Accumulators(NodeId),
     /// The error that this fallback or hook was called for.
     Cause(NodeId),
+    /// The chunk, or its index, that this task was called for.
+    Argument(NodeId),
+    /// Known only to the worker that delivers the task's outputs.
+    Late,
     /// These three are of the step that has just ended, or of the task's own last attempt.
     Result,
     Outputs,

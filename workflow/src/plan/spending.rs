@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use wf_proto::{Budget, Dollars, Model, NodeId, Provider};
 
-use super::{Plan, Prompt, ROOT};
+use super::{Output, Plan, Prompt, ROOT};
+use crate::kinds::OutputKind;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -32,6 +33,14 @@ pub struct Flags {
     pub cache: Option<Cached>,
 }
 
+pub(crate) fn leaves_files(output: &Output) -> bool {
+    output.kind.as_ref().is_some_and(|used| match used.kind {
+        OutputKind::Files | OutputKind::Artifact => output.source.is_none(),
+        OutputKind::TestResult => used.get("path").is_some(),
+        kind => matches!(kind, OutputKind::Directory | OutputKind::GitChange),
+    })
+}
+
 impl Plan {
     /// How old a result of the step may be, if it is cached.
     pub fn cache_age(&self, id: NodeId) -> Option<Duration> {
@@ -45,7 +54,13 @@ impl Plan {
             .cache
             .is_some_and(|cached| cached == Cached::All || node.prompt().is_some_and(only_answers));
         match node.cache {
-            _ if self.mocks.is_some() || node.kind() == "inputs" => None,
+            // The cache would not bring back the files that these outputs look for.
+            _ if self.mocks.is_some()
+                || node.kind() == "inputs"
+                || (node.prompt().is_none() && node.outputs.iter().any(leaves_files)) =>
+            {
+                None
+            }
             Some(Cache::For(age)) => Some(age),
             Some(Cache::Forever) => Some(Duration::MAX),
             Some(Cache::Off) => None,

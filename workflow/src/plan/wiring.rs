@@ -4,7 +4,10 @@ use serde::{Deserialize, Serialize};
 use wf_proto::{Value, is_default};
 
 use super::Name;
-use crate::{Expression, Schema, Template, Templated};
+use crate::{
+    Expression, Schema, Template, Templated,
+    kinds::{InputKind, Kind, OutputKind, Use},
+};
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Parameter {
@@ -56,6 +59,9 @@ pub struct Input {
     /// A task inside this one reads it.
     #[serde(default, skip_serializing_if = "is_default")]
     pub shared: bool,
+    /// For one of a kind: a template or expression of the task itself reads it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_read: bool,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -73,6 +79,8 @@ pub enum Source {
     },
     Expression(Expression),
     File(Box<FileSource>),
+    /// What a worker fetches.
+    Kind(Box<Use<InputKind>>),
     /// What the model gives, when it calls the task as a tool.
     Argument,
 }
@@ -104,6 +112,11 @@ pub struct Output {
     pub sensitive: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub file: Option<Box<FileOutput>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kind: Option<Box<Use<OutputKind>>>,
+    /// If it is false, a file or kind is not delivered, and is null.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub when: Option<Expression>,
 }
 
 /// With a `source`, wf writes the file. Without, the task does.
@@ -139,7 +152,43 @@ impl Input {
             sensitive: false,
             gates: false,
             shared: false,
+            is_read: false,
         }
+    }
+
+    pub fn kind(&self) -> Option<&Use<InputKind>> {
+        if let Source::Kind(kind) = &self.source { Some(kind) } else { None }
+    }
+
+    pub fn of_kind(&self, wanted: InputKind) -> Option<&Use<InputKind>> {
+        self.kind().filter(|used| used.kind == wanted)
+    }
+
+    /// It, and the fallback or source inside it, and so on.
+    pub fn and_inner(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |input| {
+            input.kind().and_then(|used| used.input("fallback").or(used.input("source")))
+        })
+    }
+
+    /// Whether it or one inside it is of a kind with those `traits`.
+    pub fn has(&self, traits: u16) -> bool {
+        self.and_inner().filter_map(Self::kind).any(|used| used.kind.has(traits))
+    }
+}
+
+impl Output {
+    pub fn of_kind(&self, wanted: OutputKind) -> Option<&Use<OutputKind>> {
+        self.kind.as_deref().filter(|used| used.kind == wanted)
+    }
+
+    pub fn has(&self, traits: u16) -> bool {
+        self.kind.as_ref().is_some_and(|used| used.kind.has(traits))
+    }
+
+    /// Whether it is only a part of the result, which needs no worker.
+    pub fn is_data(&self) -> bool {
+        self.file.is_none() && self.kind.is_none()
     }
 }
 

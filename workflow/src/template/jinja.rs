@@ -28,6 +28,11 @@ pub fn environment(is_command: bool) -> &'static Environment<'static> {
     if is_command { &COMMAND } else { &TEXT }
 }
 
+/// For a query, whose values keep their types.
+pub fn print_as_json(environment: &mut Environment<'static>) {
+    environment.set_formatter(|output, _, value| Ok(output.write_str(&unwrap(value)?.to_json())?));
+}
+
 /// Stands for an empty value in a command: the engine reports no span for empty output, yet the
 /// value must become an empty word.
 pub fn empty_marker() -> &'static str {

@@ -3,6 +3,7 @@
 pub mod dialects;
 mod jinja;
 mod mustache;
+mod places;
 mod script;
 mod syntax;
 mod templated;
@@ -27,7 +28,9 @@ pub struct Template {
     source: Arc<str>,
     #[serde(default, skip_serializing_if = "is_default")]
     is_command: bool,
-    /// Where the `{{ … | raw }}` of a command are.
+    #[serde(default, skip_serializing_if = "is_default")]
+    is_query: bool,
+    /// Where its `{{ … | raw }}` are.
     #[serde(default, skip_serializing_if = "is_default")]
     raw: Vec<Range<usize>>,
     /// The expression, if the template is exactly one `{{ … }}`.
@@ -48,12 +51,17 @@ impl Template {
         let template = Self {
             source: source.into(),
             is_command,
+            is_query: false,
             raw: found.raw,
             whole: found.whole,
             text: OnceLock::new(),
             expression: OnceLock::new(),
         };
         Ok((template, Mentions { reads: found.reads, compared: found.compared }))
+    }
+
+    pub(crate) fn for_query(self) -> Self {
+        Self { is_query: true, ..self }
     }
 
     pub fn source(&self) -> &str {
@@ -93,17 +101,29 @@ impl Template {
 
     /// Renders a command for bash, with every value moved out into a variable.
     pub fn script(&self, context: &Value) -> Result<Script, TaskError> {
+        Script::assemble(self.pieces(context)?)
+    }
+
+    /// What it renders to, with the values told from its own text.
+    fn pieces(&self, context: &Value) -> Result<Vec<Piece>, TaskError> {
         if let Some(text) = self.fixed() {
-            return Script::assemble(vec![Piece::Code(text.to_owned())]);
+            return Ok(vec![Piece::Code(text.to_owned())]);
         }
         let (text, spans) =
             self.with_compiled(|template| template.render_with_spans(jinja::wrap(context)))?;
         let pieces = spans.iter().map(|span| {
             let piece = text[span.output_range()].replace(jinja::empty_marker(), "");
             let is_raw = self.raw.iter().any(|raw| raw.contains(&span.source_range().start));
-            if span.kind() == OutputSpanKind::Raw || is_raw { Piece::Code(piece) } else { Piece::Data(piece) }
+            match span.kind() {
+                OutputSpanKind::Raw => Piece::Code(piece),
+                _ if is_raw && self.is_query => {
+                    Piece::Code(Value::from_json(piece.as_bytes()).map_or(piece, |value| value.to_string()))
+                }
+                _ if is_raw => Piece::Code(piece),
+                _ => Piece::Data(piece),
+            }
         });
-        Script::assemble(pieces.collect())
+        Ok(pieces.collect())
     }
 
     fn with_compiled<T>(
@@ -112,6 +132,9 @@ impl Template {
     ) -> Result<T, TaskError> {
         let compile = || {
             let mut environment = jinja::environment(self.is_command).clone();
+            if self.is_query {
+                jinja::print_as_json(&mut environment);
+            }
             Arc::new(environment.add_template_owned(NAME, self.source.to_string()).map(|()| environment))
         };
         let environment = self.text.get_or_init(compile).as_ref().as_ref();

@@ -1,0 +1,221 @@
+//! `pii`: personal data is found by its form or by its field's name, and masked or replaced.
+
+use std::{collections::BTreeMap, sync::LazyLock};
+
+use regex::Regex;
+use wf_backend::{Guard, Txn, layout};
+use wf_proto::{ErrorCode, Value};
+use wf_workflow::plan::Source;
+
+use super::{Done, digest, inputs::Fetch, invalid, texts};
+use crate::attempt::Attempt;
+
+const SALT: &str = "pseudonym-salt";
+/// A shorter name would be found inside too many words.
+const SHORTEST_NAME: usize = 3;
+
+/// Each category, the words that its fields have, and its form in free text. Where that has a group, the group counts.
+const CATEGORIES: [(&str, &str, &str); 5] = [
+    ("email", r"e_?mail", r"[\w.%+'-]+@[\w-]+(?:\.[\w-]+)+"),
+    ("ssn", r"ssn|social_security(_number)?", r"\b\d{3}[- ]\d{2}[- ]\d{4}\b"),
+    (
+        "phone",
+        r"phone|mobile|tel|telephone|fax",
+        r"\+\d[\d ().-]{6,16}\d|(?:\(\d{2,4}\) ?|\b\d{3}[ .-])\d{3,4}[ .-]\d{4}\b|\b0\d{2,4}[ /-]\d{3,4}[ -]?\d{3,4}\b|\b\d{3}-\d{4}\b",
+    ),
+    (
+        "address",
+        r"address|street|postcode|postal_code|zip|city",
+        r"\b\d{1,5}[A-Za-z]?,? (?:\p{Lu}[\w'.-]* ){1,4}(?:Street|St|Avenue|Ave|Road|Rd|Boulevard|Blvd|Lane|Ln|Drive|Dr|Court|Ct|Place|Pl|Way|Square|Terrace)\b",
+    ),
+    (
+        "name",
+        r"^((first|last|full|given|family|middle|display|customer|contact|user|patient|author)_?)?name$|surname|^(customer|contact|patient|author|person)$",
+        r"(?:\b(?:Mr|Mrs|Ms|Miss|Dr|Prof)\.?|\b[Mm]y name is|\bDear|\bName:) (\p{Lu}[\p{L}'-]+(?: \p{Lu}[\p{L}'-]+){0,2})",
+    ),
+];
+
+struct Category {
+    name: &'static str,
+    field: Regex,
+    form: Regex,
+}
+
+static ALL: LazyLock<[Category; 5]> = LazyLock::new(|| {
+    let compile = |pattern: &str| Regex::new(pattern).expect("the patterns are constants");
+    CATEGORIES.map(|(name, field, form)| Category {
+        name,
+        field: compile(&format!("(^|_)({field})(_|$)")),
+        form: compile(form),
+    })
+});
+
+/// By each text, its category.
+type Found = BTreeMap<String, &'static str>;
+
+fn category_of(field: &str, wanted: &[&'static Category]) -> Option<&'static str> {
+    static WORD: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"(\p{Ll})(\p{Lu})|[ -]").expect("the pattern is a constant"));
+    let field = WORD.replace_all(field, "${1}_$2").to_lowercase();
+    wanted.iter().find(|category| category.field.is_match(&field)).map(|category| category.name)
+}
+
+/// `known` is the category of the field that holds the value.
+fn find(value: &Value, known: Option<&'static str>, wanted: &[&'static Category], found: &mut Found) {
+    match (value, known) {
+        (Value::List(items), _) => items.iter().for_each(|item| find(item, known, wanted, found)),
+        (Value::Object(fields), _) => {
+            for (name, field) in fields.iter() {
+                find(&name.clone().into(), None, wanted, found);
+                // All of an address is one, but not all of a `customer` is a name.
+                find(
+                    field,
+                    category_of(name, wanted).or(known.filter(|known| *known != "name")),
+                    wanted,
+                    found,
+                );
+            }
+        }
+        (Value::Text(_) | Value::Number(_), Some(category)) => {
+            found.insert(value.to_string().trim().to_owned(), category);
+        }
+        (Value::Text(text), None) => {
+            for category in wanted {
+                let each = category.form.captures_iter(text).filter_map(|all| all.get(1).or(all.get(0)));
+                each.for_each(|text| _ = found.entry(text.as_str().to_owned()).or_insert(category.name));
+            }
+        }
+        _ => {}
+    }
+}
+
+fn replace(
+    value: &Value,
+    known: Option<&'static str>,
+    wanted: &[&'static Category],
+    swap: &impl Fn(&str, bool) -> String,
+) -> Value {
+    match value {
+        Value::List(items) => items.iter().map(|item| replace(item, known, wanted, swap)).collect(),
+        Value::Object(fields) => {
+            let each = fields.iter().map(|(name, field)| {
+                let known = category_of(name, wanted).or(known.filter(|known| *known != "name"));
+                (swap(name, false).into(), replace(field, known, wanted, swap))
+            });
+            each.collect::<wf_proto::Object>().into()
+        }
+        Value::Text(text) => swap(text, known.is_some()).into(),
+        Value::Number(number) if known.is_some() => swap(&number.to_string(), true).into(),
+        _ => value.clone(),
+    }
+}
+
+fn anonymized(
+    value: &Value,
+    whole: Option<&'static str>,
+    wanted: &[&'static Category],
+    mut found: Found,
+    salt: u128,
+) -> Result<Value, aho_corasick::BuildError> {
+    let pseudonym = |text: &str, category: &str| {
+        let mark = digest(&(salt, text.to_lowercase())).as_str()[..10].to_owned();
+        if category == "email" {
+            format!("email-{mark}@example.invalid")
+        } else {
+            format!("{category}-{mark}")
+        }
+    };
+    // "Ada Lovelace" is also "Ada" further on.
+    let parts = found
+        .iter()
+        .filter(|(_, category)| **category == "name")
+        .flat_map(|(name, _)| name.split_whitespace());
+    let parts: Vec<String> = parts.map(str::to_owned).collect();
+    parts.into_iter().for_each(|part| _ = found.entry(part).or_insert("name"));
+    let sought: Vec<(&String, &&str)> =
+        found.iter().filter(|(text, _)| text.len() >= SHORTEST_NAME).collect();
+    let finder = aho_corasick::AhoCorasick::builder()
+        .match_kind(aho_corasick::MatchKind::LeftmostLongest)
+        .build(sought.iter().map(|(text, _)| text))?;
+    let swap = |text: &str, is_whole: bool| {
+        if let Some(category) = found.get(text.trim()).filter(|_| is_whole && !text.trim().is_empty()) {
+            return pseudonym(text.trim(), category);
+        }
+        let mut swapped = String::new();
+        finder.replace_all_with(text, &mut swapped, |at, matched, swapped| {
+            let is_in_word = matched.starts_with(char::is_alphabetic)
+                && (text[..at.start()].ends_with(char::is_alphabetic)
+                    || text[at.end()..].starts_with(char::is_lowercase));
+            *swapped += &if is_in_word {
+                matched.to_owned()
+            } else {
+                pseudonym(matched, sought[at.pattern().as_usize()].1)
+            };
+            true
+        });
+        swapped
+    };
+    Ok(replace(value, whole, wanted, &swap))
+}
+
+impl Attempt<'_> {
+    /// The same for all runs of the store, so that a person has one pseudonym in all of them.
+    async fn salt(&self) -> Done<u128> {
+        let (table, store) = (layout::settings(), &self.worker.backend.store);
+        loop {
+            if let Some(salt) = self.stored(|| store.get(&table, SALT)).await? {
+                return Ok(salt);
+            }
+            let (mut txn, mut random) = (Txn::guarded([Guard::Absent(table.clone(), SALT.into())]), [0; 16]);
+            getrandom::fill(&mut random).map_err(|error| ErrorCode::Internal.because(error.to_string()))?;
+            txn.put(&table, SALT, &u128::from_le_bytes(random));
+            self.stored(|| store.commit(txn.clone())).await?;
+        }
+    }
+
+    pub(super) async fn personal_data(&self, Fetch { input, used, given, context, key }: &Fetch<'_>) -> Done {
+        let Some(source) = used.input("source") else { return invalid("it has no source") };
+        let (value, named) = (self.value_of(source, context, false).await?, given.texts("categories"));
+        let wanted: Vec<&Category> =
+            ALL.iter().filter(|category| named.is_empty() || named.contains(&category.name)).collect();
+        // One short line that is said to be a name or an address is that, whatever its form.
+        let is_short = value.as_str().is_some_and(|text| text.len() < 100 && !text.contains('\n'));
+        let whole = Some(wanted[0].name)
+            .filter(|name| wanted.len() == 1 && is_short && ["name", "address"].contains(name));
+        let (mut found, anonymizes) = (Found::new(), given.flag("anonymize", false));
+        find(&value, whole, &wanted, &mut found);
+        // What a task has fetched itself and then replaced is stored nowhere, not even to be masked.
+        if !anonymizes || !matches!(source.source, Source::Kind(_) | Source::File(_)) {
+            self.hide(
+                [texts(found.keys().map(String::as_str))]
+                    .into_iter()
+                    .chain((!anonymizes).then(|| value.clone()))
+                    .collect(),
+            )
+            .await?;
+        }
+        let key = digest(&("audit", key));
+        if self.recall(&key).await?.is_none() {
+            let counts = wanted.iter().map(|category| {
+                (category.name, found.values().filter(|name| **name == category.name).count().into())
+            });
+            let fields = [
+                ("action", "read_pii".into()),
+                ("actor", self.site.path.into()),
+                ("resource", input.name.clone().into()),
+                (
+                    "after",
+                    Value::object([("anonymized", anonymizes.into()), ("found", Value::object(counts))]),
+                ),
+            ];
+            let mut txn = Txn::default();
+            self.add_audit(&mut txn, Value::object(fields), None);
+            self.keep_with(&key, &true.into(), txn).await?;
+        }
+        if !anonymizes {
+            return Ok(value);
+        }
+        anonymized(&value, whole, &wanted, found, self.salt().await?)
+            .or_else(|error| invalid(error.to_string()))
+    }
+}

@@ -1,0 +1,104 @@
+//! What kinds mean across tasks.
+
+use std::collections::BTreeSet;
+
+use wf_proto::NodeId;
+
+use super::{Resolved, names::Found};
+use crate::{
+    Diagnostics, Plan,
+    diagnostic::Diagnostic,
+    kinds::{InputKind, OutputKind, Setting},
+    lower::{Notes, Stage},
+    plan::Node,
+};
+
+/// Marks what runs inside an `on_chunk`: the tasks that it holds, its tools and its fallbacks.
+pub fn mark_chunk_takers(plan: &mut Plan, notes: &[Notes], diagnostics: &mut Diagnostics) {
+    let streaming = plan.nodes.iter().filter(|node| node.streams());
+    let (mut open, mut marked): (Vec<NodeId>, _) =
+        (streaming.flat_map(|node| node.calls.clone()).collect(), BTreeSet::new());
+    while let Some(taker) = open.pop() {
+        let inside = (taker..plan.nodes.len()).take_while(|&id| plan.lineage(id).any(|outer| outer == taker));
+        for id in inside.filter(|&id| marked.insert(id)) {
+            open.extend(plan.nodes[id].calls.iter().copied().chain(plan.nodes[id].fallback()));
+        }
+    }
+    for id in marked {
+        let node = &mut plan.nodes[id];
+        node.takes_chunks = true;
+        let asks =
+            node.input_kinds().any(|used| used.kind.waits()) || node.has_output(OutputKind::ApprovalRequest);
+        if node.streams() || asks {
+            let diagnostic = Diagnostic::error(
+                "inside an `on_chunk`, a task can neither stream to another nor wait for a person or signal",
+            );
+            diagnostics.push(diagnostic.at(notes[id].span).help("use a map over the stream's value"));
+        }
+    }
+}
+
+/// Each task that reads a vector store, with one beside it that writes to that store.
+pub fn readers_and_writers(plan: &Plan) -> Vec<(NodeId, NodeId)> {
+    let uses = |stores: fn(&Node) -> Vec<&Setting>| -> Vec<(NodeId, Option<wf_proto::Value>)> {
+        let all = plan.nodes.iter().enumerate();
+        all.flat_map(|(id, node)| stores(node).into_iter().map(move |used| (id, used.fixed("store"))))
+            .collect()
+    };
+    let readers = uses(|node| {
+        node.input_kinds()
+            .filter(|used| used.kind == InputKind::VectorStore)
+            .map(|used| &used.settings)
+            .collect()
+    });
+    let writers = uses(|node| {
+        node.outputs_of_kind(OutputKind::VectorEmbedding).map(|(_, used)| &used.settings).collect()
+    });
+    let mut pairs = Vec::new();
+    for ((reader, read), (writer, written)) in
+        readers.iter().flat_map(|reader| writers.iter().map(move |writer| (reader, writer)))
+    {
+        let is_beside = |&(a, b): &(NodeId, NodeId)| {
+            let [a_node, b_node] = [a, b].map(|id| &plan.nodes[id]);
+            a != b
+                && a_node.parent == b_node.parent
+                && plan.task_in_graph(a) == Some(a)
+                && b_node.called.is_none()
+        };
+        let both = plan.lineage(*reader).flat_map(|a| plan.lineage(*writer).map(move |b| (a, b)));
+        pairs.extend(
+            both.filter(is_beside).filter(|_| read.is_none() || written.is_none() || read == written),
+        );
+    }
+    pairs
+}
+
+pub fn check(plan: &Plan, resolved: &Resolved<'_>, diagnostics: &mut Diagnostics) {
+    for (mention, found) in resolved.iter().flatten() {
+        match found {
+            Found::Task { task, read } if mention.stage != Stage::Close => {
+                let withheld =
+                    plan.nodes[*task].outputs_of_kind(OutputKind::Reasoning).find(|(output, used)| {
+                        used.fixed("include_in_context") == Some(false.into())
+                            && (read.all_outputs || read.outputs.contains(&output.name))
+                    });
+                if let Some((output, _)) = withheld {
+                    let message =
+                        format!("`{}` has `include_in_context: false`, so no task may read it", output.name);
+                    diagnostics.push(
+                        Diagnostic::error(message).at(mention.span).help("read the other outputs by name"),
+                    );
+                }
+            }
+            Found::Env(name) if plan.secrets.contains_key(name) && plan.captured_env.contains(name) => {
+                let message = format!("`{name}` holds a secret, and what a condition reads is stored");
+                diagnostics.push(
+                    Diagnostic::error(message)
+                        .at(mention.span)
+                        .help("test a `secret` input in the task's `when`"),
+                );
+            }
+            _ => {}
+        }
+    }
+}

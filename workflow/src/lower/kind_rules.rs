@@ -1,0 +1,383 @@
+//! What single kinds ask beyond the shapes of their fields, and what they bring to a prompt.
+
+use wf_proto::{NodeId, Value};
+
+use super::{At, Form, Lowering, Stage, fields::Fields};
+use crate::{
+    Templated,
+    diagnostic::Diagnostic,
+    kinds::{InputKind, Kind, NOTICE, OutputKind, Setting, Use, traits},
+    plan::{Body, Cache, OutputSchema, Parser, SecretRef, Step, leaves_files},
+    source::Span,
+    tree::{Entry, Shape, Tree},
+};
+
+/// Where the field is, or else the input or output.
+fn span_of(fields: &Fields<'_>, key: &str) -> Span {
+    fields.entry(key).map_or(fields.span, |entry| entry.value.span)
+}
+
+impl Lowering {
+    /// An error unless `holds`.
+    fn insist(&mut self, holds: bool, span: Span, message: &str, help: &str) -> Option<()> {
+        if holds { Some(()) } else { self.fail(span, message, help) }
+    }
+
+    fn one_of(&mut self, fields: &mut Fields<'_>, keys: &[&'static str]) -> Option<()> {
+        let entries = fields.take_any(keys);
+        let message = format!("{} needs one of `{}`", fields.what, keys.join("`, `"));
+        self.only_one(&entries).map(drop).or_else(|| self.fail(fields.span, message, "add one"))
+    }
+
+    pub(super) fn check_input_kind(
+        &mut self,
+        at: At,
+        used: &mut Use<InputKind>,
+        fields: &mut Fields<'_>,
+    ) -> Option<()> {
+        let text = |key: &str| used.fixed(key).map(|value| value.to_string());
+        match used.kind {
+            InputKind::Environment => self.one_of(fields, &["var", "vars", "prefix"]),
+            InputKind::Schema => {
+                self.one_of(fields, &["inline", "ref", "file"])?;
+                self.name_schema(&mut used.settings, "inline", fields.entry("ref").or(fields.entry("file")))
+            }
+            InputKind::Config => self.check_config(used, fields),
+            InputKind::Seed => {
+                let entries = fields.take_any(&["value", "source"]);
+                self.only_one(&entries);
+                Some(())
+            }
+            InputKind::RunContext => {
+                self.mention(at, Form::Source, vec!["workflow".into()], fields.span);
+                Some(())
+            }
+            InputKind::Secret => {
+                let is_masked = used.fixed("mask_in_logs") != Some(false.into());
+                self.insist(
+                    is_masked,
+                    span_of(fields, "mask_in_logs"),
+                    "a secret is always masked",
+                    "remove this",
+                )?;
+                let provider = text("provider").unwrap_or_default();
+                match text("ref").filter(|_| used.get("provider").is_none() || !provider.is_empty()) {
+                    Some(name) => {
+                        let provider = Some(&*provider).filter(|provider| !provider.is_empty());
+                        let named = std::mem::take(&mut self.secret_inputs);
+                        let noted = self.note_secret(at, &name, provider, span_of(fields, "ref"));
+                        self.secret_inputs = named;
+                        noted
+                    }
+                    None => Some(()),
+                }
+            }
+            InputKind::Pii => {
+                self.has_sensitive = true;
+                Some(())
+            }
+            InputKind::ApiCall => self.check_request(used, fields.span),
+            InputKind::UserApproval => {
+                self.check_notices(at, used.records("notify"), span_of(fields, "notify"))
+            }
+            InputKind::UserChoice => {
+                let is_empty =
+                    matches!(used.get("choices"), Some(Setting::Records(choices)) if choices.is_empty());
+                self.insist(
+                    !is_empty,
+                    span_of(fields, "choices"),
+                    "there is nothing to choose",
+                    "list the choices",
+                )
+            }
+            InputKind::CodeSearch if text("mode").as_deref() == Some("regex") => fields
+                .take("query")
+                .filter(|_| text("query").is_some())
+                .map_or(Some(()), |query| self.pattern(query).map(drop)),
+            InputKind::AstQuery => {
+                let is_known = used.get("language").is_some() || used.may_be("tool", "flowspace");
+                self.insist(
+                    is_known,
+                    fields.span,
+                    "a tree-sitter query needs its `language`",
+                    "add `language: python`",
+                )
+            }
+            _ => Some(()),
+        }
+    }
+
+    pub(super) fn check_output_kind(
+        &mut self,
+        at: At,
+        used: &mut Use<OutputKind>,
+        fields: &mut Fields<'_>,
+    ) -> Option<()> {
+        let text = |key: &str| used.fixed(key).map(|value| value.to_string()).unwrap_or_default();
+        let mut needs = |key: &'static str, example| self.require(fields, key, example).map(drop);
+        match used.kind {
+            OutputKind::GitChange => {
+                let operation = text("operation");
+                for key in ["commit", "branch", "tag", "push"] {
+                    match fields.entry(key) {
+                        None if key == operation && key != "push" => {
+                            self.require(fields, key, "{…}").map(drop)?
+                        }
+                        Some(entry) if key != operation => {
+                            let message =
+                                format!("the `operation` is `{operation}`, so `{key}` would have no effect");
+                            self.fail(entry.key_span, message, "give it an output of its own")?
+                        }
+                        _ => {}
+                    }
+                }
+                Some(())
+            }
+            OutputKind::LogEntries if text("destination") == "file" => needs("path", "logs/run.jsonl"),
+            OutputKind::LogEntries if text("destination") == "service" => needs("url", "https://…"),
+            OutputKind::ApiResponse => self.check_request(used.get("request")?, span_of(fields, "request")),
+            OutputKind::Notification => self.check_channel(at, used, fields.span),
+            OutputKind::ApprovalRequest => {
+                self.check_notices(at, used.records("notify"), span_of(fields, "notify"))
+            }
+            OutputKind::SchemaResult => {
+                self.one_of(fields, &["schema", "schema_ref"])?;
+                self.name_schema(&mut used.settings, "schema", fields.entry("schema_ref"))
+            }
+            _ => Some(()),
+        }
+    }
+
+    /// Sets `field` to the schema that `named` refers to: a shared one, or a file's.
+    fn name_schema(&mut self, settings: &mut Setting, field: &str, named: Option<&Entry>) -> Option<()> {
+        let (Some(Entry { key, key_span, value }), Setting::Record(settings)) = (named, settings) else {
+            return Some(());
+        };
+        let schema = if &**key != "file" && value.as_str().is_some_and(|name| name.starts_with('#')) {
+            let reference = Entry { key: "$ref".into(), key_span: *key_span, value: value.clone() };
+            self.schema(&Tree { span: value.span, shape: Shape::Mapping(vec![reference]) })?
+        } else {
+            let file = self.path(value)?;
+            let document = self.read_yaml(&file, Some(value.span))?;
+            self.schema(&document)?
+        };
+        settings.push((field.into(), Setting::Schema(schema)));
+        Some(())
+    }
+
+    fn check_config(&mut self, used: &Setting, fields: &Fields<'_>) -> Option<()> {
+        let Some(namespace) = used.fixed("namespace").map(|name| name.to_string()) else { return Some(()) };
+        let (table, defaults) =
+            (self.library.config.get(&namespace), used.fixed("defaults").unwrap_or_default());
+        if self.is_dispensable || (used.get("defaults").is_some() && defaults.is_null()) {
+            return Some(());
+        } else if table.is_none() && defaults.is_null() {
+            let diagnostic = Diagnostic::error(format!("wf.toml has no `[config.{namespace}]`"))
+                .at(span_of(fields, "namespace"));
+            let diagnostic = diagnostic.suggest(&namespace, self.library.config.keys().map(String::as_str));
+            return self.report(diagnostic.or_help("add it, or give `defaults`"));
+        }
+        let keys = used.fixed("keys").unwrap_or_default();
+        let is_set = |key: &&Value| {
+            table.is_some_and(|table| table.contains_key(&*key.to_string()))
+                || defaults.get(&key.to_string()).is_some()
+        };
+        let Some(missing) = keys.items().iter().find(|key| !is_set(key)) else { return Some(()) };
+        self.fail(
+            span_of(fields, "keys"),
+            format!("`[config.{namespace}]` has no `{missing}`"),
+            "set it in wf.toml, or under `defaults`",
+        )
+    }
+
+    fn check_request(&mut self, request: &Setting, span: Span) -> Option<()> {
+        let has = |key| request.get(key).is_some();
+        let is_web = request
+            .fixed("url")
+            .is_none_or(|url| ["http://", "https://"].iter().any(|start| url.to_string().starts_with(start)));
+        self.insist(is_web, span, "its `url` is no web address", "start it with https://")?;
+        self.insist(
+            !(has("body") && has("graphql")),
+            span,
+            "`body` and `graphql` exclude each other",
+            "keep one of them",
+        )?;
+        let kind = request.fixed("auth.type").map(|kind| kind.to_string());
+        for (key, owners) in [
+            ("auth.username", "basic"),
+            ("auth.header", "api_key"),
+            ("auth.query", "api_key"),
+            ("auth.token_url", "oauth2"),
+            ("auth.client_id", "oauth2"),
+            ("auth.scope", "oauth2"),
+        ] {
+            let fits = !has(key) || kind.as_ref().is_none_or(|kind| kind == owners);
+            self.insist(fits, span, &format!("`{key}` is only for `type: {owners}`"), "remove it")?;
+        }
+        let lacks_url = kind.as_deref() == Some("oauth2") && !has("auth.token_url");
+        self.insist(
+            !lacks_url,
+            span,
+            "`oauth2` needs `token_url`",
+            "add it; for a token that you have, use `type: bearer`",
+        )
+    }
+
+    fn check_channel(&mut self, at: At, notice: &Setting, span: Span) -> Option<()> {
+        let Some(channel) = notice.fixed("channel").map(|channel| channel.to_string()) else {
+            return Some(());
+        };
+        let has = |key| notice.get(key).is_some();
+        let is_addressed = ["email", "sms"].contains(&&*channel);
+        self.insist(
+            !is_addressed || has("recipients"),
+            span,
+            &format!("`channel: {channel}` needs `recipients`"),
+            "add them",
+        )?;
+        self.insist(
+            channel != "sms" || has("from"),
+            span,
+            "`channel: sms` needs `from`",
+            "add the number that sends it",
+        )?;
+        self.insist(is_addressed || !has("from"), span, "only `email` and `sms` have a `from`", "remove it")?;
+        let has_threads = ["slack", "discord", "email"].contains(&&*channel);
+        self.insist(
+            has_threads || !has("message_id"),
+            span,
+            &format!("`channel: {channel}` has no threads"),
+            "remove `message_id`",
+        )?;
+        if has("secret_ref") {
+            Some(())
+        } else {
+            self.note_secret(at, SecretRef::usual_for(&channel), None, span)
+        }
+    }
+
+    fn check_notices(&mut self, at: At, notices: &[Setting], span: Span) -> Option<()> {
+        for notice in notices {
+            let is_fixed =
+                notice.get("on").is_none() || (at.1 == Stage::Notice && notice.fixed("on").is_some());
+            self.insist(is_fixed, span, "`on` is for `on_error.notify`, and takes no template", "remove it")?;
+            self.check_channel(at, notice, span)?;
+        }
+        Some(())
+    }
+
+    /// `on_error.notify`
+    pub(super) fn notify(&mut self, node: NodeId, tree: &Tree) -> Option<()> {
+        let at = At(node, Stage::Notice);
+        self.secret_inputs.clear();
+        let notices = self.records(at, "notify", NOTICE, tree)?;
+        self.check_notices(at, &notices, tree.span)?;
+        self.mention(at, Form::Source, vec!["workflow".into()], tree.span);
+        self.mention(at, Form::Template, vec!["error".into()], tree.span);
+        self.nodes[node].notify = notices;
+        Some(())
+    }
+
+    /// Once the task's executor is known: its inputs and outputs may set what its prompt leaves open.
+    pub(super) fn apply_kinds(&mut self, id: NodeId) {
+        let mut node = std::mem::take(&mut self.nodes[id]);
+        let structured = node
+            .outputs_of_kind(OutputKind::Structured)
+            .filter(|(output, _)| output.source.is_none() && !output.optional);
+        let schema = node
+            .schemas_for("output")
+            .map(|(_, schema)| schema)
+            .chain(structured.filter_map(|(_, used)| used.schema("schema")))
+            .next()
+            .cloned();
+        let config = node.inputs_of_kind(InputKind::ModelConfig).last().map(|(_, used)| used.clone());
+        if let Body::Step(Step::Prompt(prompt)) = &mut node.body {
+            let setting = |key| config.as_ref().and_then(|config| config.templated(key)).cloned();
+            for (own, key) in [
+                (&mut prompt.model, "model"),
+                (&mut prompt.temperature, "temperature"),
+                (&mut prompt.max_tokens, "max_tokens"),
+            ] {
+                *own = own.take().or(setting(key));
+            }
+            if schema.is_some()
+                || setting("response_format").as_ref().and_then(Templated::fixed) == Some(&"json".into())
+            {
+                prompt.parser = Parser::Json;
+            }
+            prompt.output_schema = prompt.output_schema.take().or(schema.map(OutputSchema::Fixed));
+        }
+        self.nodes[id] = node;
+        if !self.notes[id].broken {
+            self.check_placing(id);
+        }
+    }
+
+    fn check_placing(&mut self, id: NodeId) {
+        let (node, notes) = (&self.nodes[id], &self.notes[id]);
+        let (kind, mut problems) = (node.kind(), Vec::new());
+        for (input, &span) in node.inputs.iter().zip(&notes.input_spans).filter(|_| node.step().is_none()) {
+            if input.of_kind(InputKind::Secret).is_some() {
+                problems.push((
+                    span,
+                    format!("the inputs of a {kind} are stored, and a secret never is"),
+                    "declare it in the task that uses it",
+                ));
+            } else if node.schemas_for("output").any(|(name, _)| *name == input.name) {
+                problems.push((
+                    span,
+                    format!("a {kind} has no result of its own to check"),
+                    "move this to the task that gives the result",
+                ));
+            }
+        }
+        let mut streams = 0;
+        for (output, &span) in node.outputs.iter().zip(&notes.output_spans) {
+            let Some(used) = &output.kind else { continue };
+            let (name, is_decision) = (used.kind.name(), used.kind == OutputKind::BranchDecision);
+            let only_describes =
+                used.kind == OutputKind::Error && output.when.is_none() && output.source.is_none();
+            streams += usize::from(used.kind == OutputKind::Stream);
+            if is_decision && kind != "conditional" {
+                problems.push((span, "only a conditional takes a branch".into(), "declare it on one"));
+            } else if node.step().is_none()
+                && !is_decision
+                && !(only_describes && matches!(&used.settings, Setting::Record(all) if all.is_empty()))
+            {
+                problems.push((
+                    span,
+                    format!("a `{name}` is delivered by a worker, and a {kind} runs on none"),
+                    super::outputs::WORKER_ADVICE,
+                ));
+            } else if used.kind.has(traits::OF_PROMPT) && kind != "prompt" {
+                problems.push((
+                    span,
+                    format!("only a prompt has a `{name}`"),
+                    "declare it on the task that calls the model",
+                ));
+            } else if leaves_files(output)
+                && kind != "prompt"
+                && node.cache.is_some_and(|cache| cache != Cache::Off)
+            {
+                problems.push((
+                    span,
+                    format!("the cache would not bring back the files of a `{name}`"),
+                    "set `cache: false` on this task, or declare each as a `file`",
+                ));
+            } else if used.kind == OutputKind::Stream && streams > 1 {
+                problems.push((span, "a task has only one stream".into(), "remove this one"));
+            } else if used.get("on_chunk").is_some()
+                && node.prompt().is_some_and(|prompt| prompt.agency.is_some())
+            {
+                problems.push((
+                    span,
+                    "an agent's turns cannot be streamed to a task".into(),
+                    "remove `on_chunk`, or give the agent that task as a tool",
+                ));
+            }
+        }
+        for (span, message, help) in problems {
+            self.fail::<()>(span, message, help);
+        }
+    }
+}
