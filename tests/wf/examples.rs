@@ -2,9 +2,13 @@
 
 use std::{fs, path::Path};
 
-use crate::support::{Sandbox, json, model};
+use crate::{
+    kinds::{self, commit_all, sh},
+    support::{Sandbox, json, model, wait_until},
+};
 
 in_both_modes!(quickstart, answer, archive, enrich, label, shrink, planning_takes_each_of_its_three_routes);
+in_both_modes!(ask, report_is_announced_only_once_approved, review);
 
 pub fn copy(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
@@ -153,4 +157,91 @@ fn planning_takes_each_of_its_three_routes(mut sandbox: Sandbox) {
             json!({"route": route, "implemented": implemented, "review": {"approved": true, "issues": []}})
         );
     }
+}
+
+fn ask(mut sandbox: Sandbox) {
+    // It repeats the first passage, which is the nearest, with its name.
+    let server = model::serve(&mut sandbox, |asked, _| {
+        model::text(asked[asked.find('[').unwrap()..].split("\n\n[").next().unwrap())
+    });
+    sandbox.env("WF_EMBEDDING_MODEL", "openai/embedder");
+    let ask = |question: &str, more: &[&str]| {
+        let arguments = ["run", "examples/ask.yaml", "-p", &format!("question={question}")];
+        sandbox.wf(&[&arguments, more].concat()).lacks("warning").json()
+    };
+    with_examples(&sandbox).file("examples/notes/drinks/tea.md", "Green tea steeps for two minutes.\n");
+
+    let said = ask("For how many days are backups of the database kept?", &[]);
+    assert!(said["answer"].as_str().unwrap().contains("kept for 35 days"), "{said}");
+    assert_eq!(said["sources"], json!([{"file": "data/handbook/backups.md", "lines": "1-5"}]));
+
+    let before = server.requests().len();
+    let question = "May a customer return an order, and can support refund the money?";
+    assert_eq!(ask(question, &[])["sources"][0]["file"], "data/handbook/refunds.md");
+    let embedded: Vec<_> =
+        model::bodies(&server)[before..].iter().filter_map(|body| body.get("input").cloned()).collect();
+    assert_eq!(embedded, [json!([question])]);
+
+    // Each folder has a store of its own.
+    let said = ask(question, &["-p", "folder=notes"]);
+    assert_eq!(said["sources"], json!([{"file": "notes/drinks/tea.md", "lines": "1-1"}]));
+}
+
+fn report_is_announced_only_once_approved(mut sandbox: Sandbox) {
+    let chat = kinds::echo(&mut sandbox);
+    sandbox.env("NOTIFY_WEBHOOK_URL", &chat.url);
+    let shop =
+        with_examples(&sandbox).spawn_in(&sandbox.project(), "python3", &["examples/shop_api.py", "0"]);
+    wait_until("the shop's address", || shop.stderr().ends_with('\n'));
+    let api = shop.stderr().trim_end().replace("Serving ", "api=");
+
+    for (decision, is_announced) in [("reject", false), ("approve", true)] {
+        sandbox.wf(&["run", "examples/report.yaml", "-p", &api]).exits(3).says("Announce out/stock.csv?");
+        assert!(chat.requests().is_empty());
+        sandbox.wf(&[decision, "last", "--as", "ada"]).exits(0);
+        assert_eq!(
+            sandbox
+                .wf(&[if sandbox.is_cluster() { "wait" } else { "resume" }, "last"])
+                .lacks("warning")
+                .json(),
+            json!({"report": "out/stock.csv", "short": ["Cup", "Teapot"], "announced": is_announced})
+        );
+        assert_eq!(
+            sandbox.read("examples/out/stock.csv"),
+            "product,stock,ordered\nCup,10,14\nGreen tea,40,17\nTeapot,3,5\nTin,25,1\n"
+        );
+    }
+    assert_eq!(shop.stderr().matches("GET /orders").count(), 2 * 3);
+    let messages: Vec<_> =
+        chat.requests().iter().map(|request| kinds::body(request)["text"].clone()).collect();
+    assert_eq!(messages, ["out/stock.csv is ready, approved by ada. Short of: Cup, Teapot."]);
+}
+
+fn review(mut sandbox: Sandbox) {
+    let server = model::serve(&mut sandbox, |asked, _| {
+        let findings =
+            [("+    return sum(prices[1:])", "shop.py", 2, "blocker"), ("+TAX = 0.2", "tax.py", 1, "minor")];
+        let findings: Vec<_> = (findings.into_iter().filter(|(change, ..)| asked.contains(change)))
+            .map(|(_, file, line, severity)| json!({"file": file, "line": line, "severity": severity, "problem": "No test."}))
+            .collect();
+        model::text(json!({"summary": "Totals have changed.", "findings": findings}))
+    });
+    with_examples(&sandbox)
+        .file(".gitignore", "/examples/out\n")
+        .file("shop.py", "def total(prices):\n    return sum(prices)\n");
+    commit_all(&sandbox);
+    let review = |more: &[&str]| sandbox.wf(&[&["run", "examples/review.yaml"], more].concat()).json();
+    assert_eq!(review(&[]), json!({"report": null, "blockers": 0}));
+    assert!(server.requests().is_empty());
+
+    sandbox.file("shop.py", "def total(prices):\n    return sum(prices[1:])\n");
+    let commit = sh(&sandbox, "git checkout -qb totals; git commit -qam Totals; git rev-parse HEAD");
+    sandbox.file("tax.py", "TAX = 0.2\n");
+    let head = format!("# Review of the changes at {}\n\nTotals have changed.\n\n", &commit[..7]);
+    let (blocker, minor) = ("- `shop.py:2` (blocker): No test.\n", "- `tax.py:1` (minor): No test.\n");
+
+    assert_eq!(review(&[]), json!({"report": "out/review.md", "blockers": 0}));
+    assert_eq!(sandbox.read("examples/out/review.md"), format!("{head}{minor}"));
+    assert_eq!(review(&["-p", "base=main"]), json!({"report": "out/review.md", "blockers": 1}));
+    assert_eq!(sandbox.read("examples/out/review.md"), format!("{head}{blocker}{minor}"));
 }
