@@ -14,10 +14,11 @@ const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 /// The name that an answer is recorded under.
 pub fn who(given: Option<String>) -> String {
-    let named = ["WF_USER", "USER", "LOGNAME"]
-        .into_iter()
-        .find_map(|name| std::env::var(name).ok().filter(|name| !name.is_empty()));
-    given.or(named).unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()))
+    let named = std::env::var("WF_USER").ok().filter(|name| !name.is_empty());
+    given
+        .or(named)
+        .or_else(|| whoami::username().ok())
+        .unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw()))
 }
 
 pub fn has_terminal() -> bool {

@@ -9,7 +9,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,targe
 FROM python:3.13-slim-bookworm
 # tini reaps the orphans that tasks leave.
 # hadolint ignore=DL3008
-RUN apt-get update && apt-get install --yes --no-install-recommends tini && rm -rf /var/lib/apt/lists/* \
+RUN apt-get update && apt-get install --yes --no-install-recommends git tini && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --create-home wf && install --directory --owner wf --group wf /home/wf/.cache
 COPY --from=build /wf /usr/local/bin/wf
 USER 10001

@@ -167,7 +167,7 @@ fn named_by_inputs(root: &Path, plan: &Plan, rows: &[Object]) -> Result<BTreeMap
         let patterns = sources.flat_map(|file| {
             known
                 .iter()
-                .filter_map(|row| file.path.render(&context(row)).ok().or_else(|| as_glob(&file.path)))
+                .filter_map(|row| file.path.source_path(&context(row)).ok().or_else(|| as_glob(&file.path)))
         });
         let kinds = node
             .input_kinds()

@@ -9,7 +9,7 @@ use crate::support::{
 };
 
 /// Returns the server, and the port of its own file interface.
-fn start_seaweed(sandbox: &mut Sandbox) -> (Daemon, u16) {
+pub fn start_seaweed(sandbox: &mut Sandbox) -> (Daemon, u16) {
     let folder = sandbox.scratch("seaweed");
     fs::create_dir(&folder).unwrap();
     let identity = json!({"name": "wf", "credentials": [{"accessKey": "key", "secretKey": "hunter2"}], "actions": ["Admin", "Read", "Write", "List"]});

@@ -51,10 +51,16 @@ fn a_file_that_the_run_did_not_write_is_never_overwritten_unasked(sandbox: Sandb
 }
 
 fn a_path_stays_inside_the_project(sandbox: Sandbox) {
-    sandbox.flow("parameters: {to: string}\ntasks: [{id: a, shell: note a, outputs: [{name: f, type: file, source: $.stdout, path: 'out/{{ parameters.to }}'}]}]");
+    let flow = "parameters: {to: string}\ntasks: [{id: a, shell: note a, outputs: [{name: f, type: file, source: $.stdout, path: 'out/{{ parameters.to }}'}]}]";
+    let run = |to| sandbox.wf(&["run", "flow.yaml", "--param", &format!("to={to}")]).exits(1);
+    sandbox.flow(flow);
+    run("../beside").says("out of its folder");
+    sandbox.flow(&flow.replace(".to }}", ".to | raw }}"));
     for to in ["../../escaped", "../.git/hooks/pre-commit"] {
-        sandbox.wf(&["run", "flow.yaml", "--param", &format!("to={to}")]).exits(1).says("inside the project");
+        run(to).says("inside the project");
     }
+    sandbox.flow("parameters: {to: string}\ntasks: [{id: a, shell: note a, inputs: {x: {file: 'in/{{ parameters.to }}'}}}]");
+    run("../flow.yaml").says("out of its folder");
     assert_eq!(sandbox.noted(), "");
 }
 

@@ -50,7 +50,7 @@ pub fn matching_files(folder: &Path, path: &str) -> Result<Vec<PathBuf>, TaskErr
 }
 
 pub fn read(file: &FileSource, context: &Value, folder: &Path) -> Result<Value, TaskError> {
-    let path = file.path.render(context)?;
+    let path = file.path.source_path(context)?;
     let checksum = file.checksum.as_ref().map(|checksum| checksum.required(context)).transpose()?;
     let mut total = 0;
     let mut content = |name: &Path| {

@@ -2,6 +2,7 @@
 
 mod documented;
 mod git;
+mod leaks;
 mod memory;
 mod messages;
 mod people;

@@ -40,6 +40,10 @@ impl Daemon {
             child.unwrap_or_else(|error| panic!("cannot start {command:?}: {error}; `ops/test` installs it")),
         )
     }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.0.try_wait().unwrap().is_some()
+    }
 }
 
 impl Drop for Daemon {

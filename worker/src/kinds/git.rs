@@ -67,6 +67,10 @@ fn diff(git: &Git, base: Option<&str>) -> Result<String, String> {
 const EVERYTHING: [&str; 3] = [".", ":(exclude,glob)**/.env", ":(exclude,glob)**/.env.*"];
 
 fn state(git: &Git, given: &Given) -> Result<Value, String> {
+    let git = &match given.maybe("path") {
+        Some(_) => git.clone(),
+        None => Git::at(git.run(&["rev-parse", "--show-toplevel"])?.as_ref()),
+    };
     let usual = ["branch", "commit", "dirty", "remote", "diff"];
     let part = |part: &str| {
         Ok::<Value, String>(match part {
@@ -97,7 +101,7 @@ fn history(git: &Git, given: &Given) -> Result<Value, String> {
         given.texts_or("include", &["commits"]),
         given.maybe("author").map(|author| format!("--author={author}")),
     );
-    let (range, path) = (given.maybe("range").map(name).transpose()?, given.maybe("path").unwrap_or("."));
+    let (range, path) = (given.maybe("range").map(name).transpose()?, given.maybe("path").unwrap_or(":/"));
     let log = |options: &[&str]| {
         let filters = ["--fixed-strings", "--regexp-ignore-case", "--no-show-signature"]
             .into_iter()

@@ -91,16 +91,16 @@ kinds! { InputKind;
     Webhook "webhook" (OUTSIDE | ACTS) {} {event_type: Text, payload_path: Pointer, timeout: Duration};
     McpResource "mcp_resource" (OUTSIDE | FILES) {server: Server, uri: Url} {};
 
-    GitState "git_state" (GIT) {} {include: Choices(&["branch", "commit", "dirty", "diff", "remote"]), base: Text, path: Text};
+    GitState "git_state" (GIT) {} {include: Choices(&["branch", "commit", "dirty", "diff", "remote"]), base: Text, path: SourcePath};
     FileTree "file_tree" (FILES) {}
-        {path: Text, pattern: Globs, exclude: Globs, include_content: Flag, max_files: Count, max_depth: Count};
+        {path: SourcePath, pattern: Globs, exclude: Globs, include_content: Flag, max_files: Count, max_depth: Count};
     CodeSearch "code_search" (FILES) {query: Text}
-        {mode: Choice(&["text", "regex", "semantic"]), path: Text, include: Globs, exclude: Globs, limit: Count,
+        {mode: Choice(&["text", "regex", "semantic"]), path: SourcePath, include: Globs, exclude: Globs, limit: Count,
          context_lines: Whole, embedding_model: Model};
     AstQuery "ast_query" (FILES) {query: Text}
         {tool: Choice(&["treesitter", "flowspace"]), language: Choice(&["rust", "python", "javascript", "typescript", "tsx", "go"]),
-         include: Choices(&["node_id", "source", "location", "relationships"]), path: Text};
-    GitHistory "git_history" (GIT) {} {range: Text, path: Text, author: Text, include: Choices(&["commits", "diffs", "blame"])};
+         include: Choices(&["node_id", "source", "location", "relationships"]), path: SourcePath};
+    GitHistory "git_history" (GIT) {} {range: Text, path: SourcePath, author: Text, include: Choices(&["commits", "diffs", "blame"])};
 
     Conversation "conversation" (ACTS) {}
         {include: Choice(&["all", "recent", "summary"]), max_turns: Count, max_tokens: Count,

@@ -80,6 +80,7 @@ pub enum Setting {
     Value(Templated),
     Url(Template),
     Path(Template),
+    SourcePath(Template),
     Record(Vec<(Name, Setting)>),
     Records(Vec<Setting>),
     Sql(Template),
@@ -127,6 +128,7 @@ impl Setting {
             Self::Value(value) => value.optional(context)?,
             Self::Url(template) => Some(template.url(context)?.into()),
             Self::Path(template) => Some(template.path(context)?.into()),
+            Self::SourcePath(template) => Some(template.source_path(context)?.into()),
             Self::Record(settings) => {
                 let mut values = Object::new();
                 for (name, setting) in settings {
@@ -158,7 +160,9 @@ impl Setting {
     pub fn fixed(&self, path: &str) -> Option<Value> {
         match self.get(path)? {
             Self::Value(value) => value.fixed().cloned(),
-            Self::Url(template) | Self::Path(template) => template.fixed().map(Value::from),
+            Self::Url(template) | Self::Path(template) | Self::SourcePath(template) => {
+                template.fixed().map(Value::from)
+            }
             _ => None,
         }
     }

@@ -48,6 +48,8 @@ pub enum Shape {
     Url,
     /// A value in it cannot lead out of its folder.
     Path,
+    /// The same, but for a value at its very start.
+    SourcePath,
 
     // These take no template.
     Fixed,
@@ -102,9 +104,9 @@ impl Shape {
                 matches!(value, Value::Bool(_)).then(|| value.clone()).ok_or_else(|| is_not("true or false"))
             }
             Self::Number if value.as_f64().is_some() => Ok(value.clone()),
-            Self::Number => number()
-                .filter(|number| number.is_finite())
-                .map(Value::from)
+            Self::Number => Value::from_json(text().as_bytes())
+                .ok()
+                .filter(|number| number.as_f64().is_some())
                 .ok_or_else(|| is_not("a number")),
             Self::Range(least, most) => {
                 let within = number().filter(|number| (least..=most).contains(number));

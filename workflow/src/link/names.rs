@@ -271,6 +271,7 @@ impl<'a> Names<'a> {
         Err(if self.own().inputs.iter().any(|input| &*input.name == name) {
             diagnostic.help(match self.stage {
                 Stage::Conditions => "a dependency's condition is asked before the task's inputs exist",
+                Stage::Notice => "a notice may be sent before the task's inputs exist; it sees `error`",
                 _ => "an input can read only the inputs that are declared before it",
             })
         } else if self.graph().parameters.iter().any(|parameter| &*parameter.name == name) {

@@ -361,7 +361,7 @@ impl Lowering {
             {
                 problems.push((
                     span,
-                    format!("the cache would not bring back the files of a `{name}`"),
+                    format!("the cache would not bring back the files of this `{name}`"),
                     "set `cache: false` on this task, or declare each as a `file`",
                 ));
             } else if used.kind == OutputKind::Stream && streams > 1 {

@@ -60,6 +60,7 @@ impl Lowering {
         Some(match field.shape {
             Shape::Url => Setting::Url(template(self)?),
             Shape::Path => Setting::Path(template(self)?),
+            Shape::SourcePath => Setting::SourcePath(template(self)?),
             Shape::Sql => Setting::Sql(template(self)?.for_query()),
             Shape::Schema => Setting::Schema(self.schema(tree)?),
             Shape::Pointer => Setting::Pointer(self.local_expression(tree)?),

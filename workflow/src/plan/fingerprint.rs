@@ -116,7 +116,7 @@ impl Plan {
         for input in &node.inputs {
             if let Source::File(file) = &input.source {
                 files.extend(
-                    matching_files(&folder, &file.path.render(context).ok()?)
+                    matching_files(&folder, &file.path.source_path(context).ok()?)
                         .ok()?
                         .into_iter()
                         .map(|name| folder.join(name)),

@@ -10,6 +10,14 @@ fn refuse<T>(cause: String) -> Result<T, TaskError> {
     Err(ErrorCode::InvalidInput.because(cause))
 }
 
+/// Only HTTP keeps an encoded `/` apart from a plain one.
+fn climbs(url: &str, value: &str) -> bool {
+    match url.starts_with("http") && url.contains("://") {
+        true => value == ".." && !url.contains('?'),
+        false => value.split('/').any(|part| part == ".."),
+    }
+}
+
 impl Template {
     /// A value at the very start is the base, and stays as it is.
     pub fn url(&self, context: &Value) -> Result<String, TaskError> {
@@ -17,7 +25,7 @@ impl Template {
         for piece in self.pieces(context)? {
             match piece {
                 Piece::Data(text) if url.is_empty() => url += text.trim(),
-                Piece::Data(text) if text == ".." && !url.contains('?') => {
+                Piece::Data(text) if climbs(&url, &text) => {
                     return refuse("the value `..` would lead out of its place in the URL".into());
                 }
                 Piece::Data(text) => url += &percent_encode(&text),
@@ -27,11 +35,22 @@ impl Template {
         Ok(url)
     }
 
+    /// Of a file that is written.
     pub fn path(&self, context: &Value) -> Result<String, TaskError> {
+        self.confined(context, false)
+    }
+
+    /// Of a file that is read: a value at the very start is the base, as in a URL.
+    pub fn source_path(&self, context: &Value) -> Result<String, TaskError> {
+        self.confined(context, true)
+    }
+
+    fn confined(&self, context: &Value, takes_base: bool) -> Result<String, TaskError> {
         let (mut path, mut folders) = (String::new(), Vec::new());
         for piece in self.pieces(context)? {
             let (is_value, Piece::Data(text) | Piece::Code(text)) = (matches!(piece, Piece::Data(_)), piece);
-            folders.extend(is_value.then(|| path.rfind('/').map_or(0, |slash| slash + 1)));
+            let is_confined = is_value && !(takes_base && path.is_empty());
+            folders.extend(is_confined.then(|| path.rfind('/').map_or(0, |slash| slash + 1)));
             path += &text;
         }
         let leaves = |&start: &usize| {
@@ -204,6 +223,7 @@ mod tests {
             "http://h/v1/a%20b%2F%27c?q=a b/'c"
         );
         assert!(parse("http://h/a/{{ '..' }}/b").url(&context()).is_err());
+        assert!(parse("docs/{{ up }}").url(&context()).is_err());
     }
 
     #[test]
@@ -219,6 +239,8 @@ mod tests {
         ] {
             assert_eq!(parse(source).path(&context()).is_ok(), is_fine, "{source}");
         }
+        assert_eq!(parse("{{ up }}/{{ n }}").source_path(&context()).unwrap(), "../x/5");
+        assert!(parse("docs/{{ up }}").source_path(&context()).is_err());
     }
 
     #[test]
