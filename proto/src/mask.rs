@@ -26,6 +26,20 @@ pub fn first_line(text: &str) -> String {
     shorten(text.lines().next().unwrap_or_default(), 200)
 }
 
+/// Local servers take any key, and masking one like `anything` would damage results that use the word.
+fn looks_like_key(text: &str) -> bool {
+    let has_marks = text.starts_with("sk-") || text.contains(|c: char| c.is_ascii_digit());
+    text.len() >= 16 || (text.len() >= 8 && has_marks)
+}
+
+/// What a server or a driver may quote of a URL that is a secret: its password, or the path of a webhook.
+fn key_in(url: &str) -> Option<&str> {
+    let (scheme, rest) = url.split_once("://")?;
+    let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
+    let password = authority.rsplit_once('@').and_then(|(login, _)| Some(login.split_once(':')?.1));
+    password.or(scheme.starts_with("http").then_some(path)).filter(|key| looks_like_key(key))
+}
+
 #[derive(Debug, Default)]
 pub struct Mask {
     secrets: std::collections::BTreeSet<String>,
@@ -50,10 +64,8 @@ impl Mask {
         }
     }
 
-    /// Local servers take any key, and masking one like `anything` would damage results that use the word.
     pub fn of_keys(keys: impl IntoIterator<Item = String>) -> Self {
-        let has_marks = |key: &str| key.starts_with("sk-") || key.contains(|c: char| c.is_ascii_digit());
-        Self::new(keys.into_iter().filter(|key| key.len() >= 16 || (key.len() >= 8 && has_marks(key))))
+        Self::new(keys.into_iter().filter(|key| looks_like_key(key)))
     }
 
     /// Also masks `secret`, line by line too, and as JSON, a URL or Base64 spell it.
@@ -67,7 +79,13 @@ impl Mask {
             BASE64_STANDARD_NO_PAD.encode(secret),
         ];
         let lines = secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE);
-        Self::new(self.secrets.iter().cloned().chain(spellings).chain(lines.map(str::to_owned)))
+        Self::new(
+            self.secrets
+                .iter()
+                .cloned()
+                .chain(spellings)
+                .chain(lines.chain(key_in(secret)).map(str::to_owned)),
+        )
     }
 
     /// Masks every text and number in the values, also line by line and as JSON or Mustache spell it.

@@ -8,7 +8,7 @@ use std::{
 use bytes::Bytes;
 use fastrand::Rng;
 use wf_proto::{
-    ErrorCode, Hash, NodeId, Outcome, Packed, Packer, Phase, Project, Report, Resume, RunId, RunSpec,
+    ErrorCode, Hash, NodeId, Outcome, Packed, Packer, Pause, Phase, Project, Report, Resume, RunId, RunSpec,
     RunState, SealedPage, SlotKind, TaskRecord, TaskStatus, Timestamp, Token, Usage, Value, codec,
 };
 use wf_scheduler::core::{Dispatch, Effect, Event, Job, Run, Stored, Work, reopen};
@@ -38,6 +38,10 @@ pub struct World {
     /// Every report ever made, to be repeated.
     reports: Vec<Report>,
     tokens: BTreeSet<Token>,
+    /// The paths of tasks that wait for a person.
+    questions: Vec<String>,
+    /// Deliveries whose answer has overtaken the report of their question.
+    overtaken: BTreeSet<Token>,
     /// The inputs that each step last succeeded with.
     pub paid_for: BTreeMap<String, Value>,
     /// Of steps that succeeded.
@@ -77,6 +81,8 @@ impl World {
             deliveries: Vec::new(),
             reports: Vec::new(),
             tokens: BTreeSet::new(),
+            questions: Vec::new(),
+            overtaken: BTreeSet::new(),
             paid_for: BTreeMap::new(),
             executions: 0,
             journals: Journals::default(),
@@ -209,7 +215,11 @@ impl World {
         let has_ready = SlotKind::ALL.iter().any(|&kind| run.has_ready(&kind.into()));
         let is_stuck =
             !has_ready && self.jobs.is_empty() && self.deliveries.is_empty() && run.next_timer().is_none();
-        assert!(run.has_ended() || !is_stuck, "the run is stuck: {:#?}", self.statuses());
+        assert!(
+            run.has_ended() || !is_stuck || !self.questions.is_empty(),
+            "the run is stuck: {:#?}",
+            self.statuses()
+        );
         match self.random.u8(..20) {
             0..6 if self.deliveries.len() < WINDOW => {
                 SlotKind::ALL.into_iter().for_each(|kind| _ = run.dispatch(&kind.into(), self.now))
@@ -220,12 +230,25 @@ impl World {
             }
             10..17 if !self.deliveries.is_empty() => {
                 let dispatch = self.deliveries.swap_remove(self.random.usize(..self.deliveries.len()));
+                let Dispatch { token, delivery, .. } = &dispatch.0;
+                if delivery.phase == Phase::Execute
+                    && self.random.u8(..30) == 0
+                    && self.overtaken.insert(token.clone())
+                {
+                    let answer = Event::News(Some(token.path().into()));
+                    self.deliveries.push(dispatch);
+                    return Some(answer);
+                }
                 return Some(self.deliver(dispatch));
             }
             17 => return self.random.choice(&self.reports).cloned().map(Event::Reported),
             18 => {
                 self.now = run.next_timer().map_or(self.now, |at| at.max(self.now));
                 return Some(Event::Tick);
+            }
+            19 if !self.questions.is_empty() => {
+                let path = self.questions.swap_remove(self.random.usize(..self.questions.len()));
+                return Some(Event::News(Some(path)));
             }
             _ => {}
         }
@@ -254,7 +277,13 @@ impl World {
             is_cached: false,
             skips: Vec::new(),
         };
+        let asked = Outcome::Asked { deadline: None, pause: Pause::Person, reason: "may I?".into() };
         let outcome = match self.random.u8(..20) {
+            _ if self.overtaken.contains(&token) => asked,
+            2 if delivery.phase == Phase::Execute => {
+                self.questions.push(token.path().into());
+                asked
+            }
             0 if !delivery.alone => {
                 // The lost worker comes back with a result, which must not count.
                 self.reports.push(report(Outcome::Completed { outputs: Packed::Object(Vec::new()) }));

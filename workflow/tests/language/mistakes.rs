@@ -201,6 +201,82 @@ const MISTAKES: &[(&str, &str, &str)] = &[
         "rwo",
         "did you mean `row`?",
     ),
+    (
+        "tasks: [{id: a, inputs: {x: {type: api_cal, url: 'http://h'}}}]",
+        "api_cal",
+        "did you mean `api_call`?",
+    ),
+    ("tasks: [{id: a, inputs: {x: {type: api_call}}}]", "", "needs `url`"),
+    (
+        "tasks: [{id: a, inputs: {x: {type: api_call, url: 'http://h', metod: PUT}}}]",
+        "metod",
+        "did you mean `method`?",
+    ),
+    ("tasks: [{id: a, inputs: {x: {type: api_call, url: example.com}}}]", "", "https://"),
+    (
+        "tasks: [{id: a, inputs: {x: {type: api_call, url: 'http://h', auth: {type: oauth2, secret_ref: K}}}}]",
+        "",
+        "token_url",
+    ),
+    (
+        "tasks: [{id: a, inputs: {x: {type: api_call, url: 'http://h/{{ y }}'}, y: 1}}]",
+        "y",
+        "declared before it",
+    ),
+    ("tasks: [{id: a, inputs: {x: {type: database, connection: shop, query: SELECT 1}}}]", "shop", "wf.toml"),
+    (
+        "tasks: [{id: a, inputs: {x: {type: database, connection: 'postgres://u:p@h/d', query: SELECT 1}}}]",
+        "",
+        "secret_ref",
+    ),
+    ("tasks: [{id: a, inputs: {x: {type: mcp_resource, server: wiki, uri: 'a://b'}}}]", "wiki", "wf.toml"),
+    ("tasks: [{id: a, inputs: {x: {type: config, namespace: flags}}}]", "flags", "`[config.flags]`"),
+    (
+        "tasks: [{id: a, inputs: {x: {type: code_search, mode: regex, query: '('}}}]",
+        "'('",
+        "regular expression",
+    ),
+    ("tasks: [{id: a, inputs: {x: {type: ast_query, query: (a)}}}]", "", "needs its `language`"),
+    ("tasks: [{id: a, inputs: {x: {type: user_choice, message: m, choices: []}}}]", "", "nothing to choose"),
+    (
+        "tasks: [{id: a, inputs: {x: {type: user_prompt, message: m, timeout: soon}}}]",
+        "soon",
+        "not a duration",
+    ),
+    ("tasks: [{id: a, inputs: {x: {type: secret, ref: K, mask_in_logs: false}}}]", "", "always masked"),
+    ("tasks: [{id: a, inputs: {l: [1], x: {type: secret, ref: K}}, task: {}}]", "x", "a secret never is"),
+    (
+        "tasks: [{id: a, shell: x, outputs: {o: {type: notification, channel: slak}}}]",
+        "slak",
+        "did you mean `slack`?",
+    ),
+    (
+        "tasks: [{id: a, shell: x, outputs: {o: {type: notification, channel: email}}}]",
+        "",
+        "needs `recipients`",
+    ),
+    ("tasks: [{id: a, shell: x, outputs: {o: {type: usage}}}]", "o", "only a prompt"),
+    ("tasks: [{id: a, shell: x, outputs: {o: {type: stream, on_chunk: eat}}}]", "eat", "no task is named"),
+    (
+        "tasks: [{id: a, shell: x, outputs: {o: {type: git_change, operation: tag, tag: {name: v}, push: {}}}}]",
+        "push",
+        "no effect",
+    ),
+    (
+        "tasks: [{id: a, inputs: {l: [1]}, task: {}, outputs: {o: {type: event, event_type: e}}}]",
+        "o",
+        "delivered by a worker",
+    ),
+    (
+        "tasks: [{id: a, prompt: x, outputs: {u: {type: usage}}}, {id: b, shell: 'echo {{ tasks.a.outputs.u.token }}'}]",
+        "token",
+        "did you mean `tokens`?",
+    ),
+    (
+        "tasks: [{id: a, inputs: {n: 1}, on_error: {notify: [{channel: slack, message: '{{ n }}'}]}}]",
+        "n",
+        "it sees `error`",
+    ),
 ];
 
 #[test]
