@@ -22,7 +22,17 @@ use crate::{Error, Result, project::STATE_DIR, repository};
 
 /// Uploads what the store lacks of the project, and returns the snapshot as a blob yet to be stored.
 pub async fn take(backend: &Backend, root: &Path, plan: &Plan, rows: &[Object]) -> Result<Blob> {
-    let mut entries = walk(root)?;
+    let mut entries = walk(root, root)?;
+    for start in searched_paths(plan, rows) {
+        if !entries.contains_key(&start)
+            && start != Path::new("")
+            && root.join(&start).exists()
+            && !holds_secrets(&root.join(&start))
+        {
+            entries.extend(start.parent().into_iter().flat_map(folders));
+            entries.extend(walk(root, &root.join(start))?);
+        }
+    }
     for (node, graph) in plan.nodes.iter().filter_map(|node| Some((node, node.graph()?))) {
         if graph.folder.is_absolute() {
             return Err(Error::Usage(format!(
@@ -123,21 +133,43 @@ fn unread_file() -> SnapshotEntry {
     SnapshotEntry::File { chunks: Vec::new(), executable: false }
 }
 
-fn walk(root: &Path) -> Result<BTreeMap<PathBuf, SnapshotEntry>> {
-    let mut walker = ignore::WalkBuilder::new(root);
+/// Where inputs look for files. Such a place counts even if it is ignored, as it does in a run that works in place.
+fn searched_paths(plan: &Plan, rows: &[Object]) -> BTreeSet<PathBuf> {
+    let mut paths = BTreeSet::new();
+    for (id, node) in plan.nodes.iter().enumerate() {
+        for used in node.input_kinds() {
+            let Some(Setting::SourcePath(path)) = used.get("path") else { continue };
+            let named = rows.iter().filter_map(|row| path.source_path(&with_parameters(row)).ok());
+            let inside = named
+                .filter(|path| !path.starts_with('/'))
+                .filter_map(|path| normalize(&plan.folder(id).join(path)));
+            paths.extend(inside.filter(|path| path.iter().all(|part| part != ".git" && part != ".wf")));
+        }
+    }
+    paths
+}
+
+fn with_parameters(row: &Object) -> Value {
+    Value::object([("parameters", row.clone().into())])
+}
+
+fn walk(root: &Path, start: &Path) -> Result<BTreeMap<PathBuf, SnapshotEntry>> {
+    let mut walker = ignore::WalkBuilder::new(start);
     let is_inside_repository = root.ancestors().skip(1).any(|folder| folder.join(".git").exists());
     walker.hidden(false).ignore(false).require_git(false).add_custom_ignore_filename(".wfignore");
-    walker.parents(is_inside_repository && !root.join(".git").exists()).filter_entry(|entry| {
-        let (path, name) = (entry.path(), entry.file_name());
-        // A virtual environment works only where it was made.
-        let is_local = name == ".git"
-            || name == "__pycache__"
-            || path.ends_with(STATE_DIR)
-            || path.join("pyvenv.cfg").exists();
-        !is_local && !holds_secrets(path)
-    });
+    walker.parents(start != root || (is_inside_repository && !root.join(".git").exists())).filter_entry(
+        |entry| {
+            let (path, name) = (entry.path(), entry.file_name());
+            // A virtual environment works only where it was made.
+            let is_local = name == ".git"
+                || name == "__pycache__"
+                || path.ends_with(STATE_DIR)
+                || path.join("pyvenv.cfg").exists();
+            !is_local && !holds_secrets(path)
+        },
+    );
     let mut entries = BTreeMap::new();
-    for entry in walker.build().skip(1) {
+    for entry in walker.build().skip(usize::from(start == root)) {
         let entry = entry.map_err(|error| {
             Error::Usage(format!("cannot read the project: {error}; fix that, or list it in .wfignore"))
         })?;
@@ -156,7 +188,6 @@ fn walk(root: &Path) -> Result<BTreeMap<PathBuf, SnapshotEntry>> {
 
 /// The files that inputs name, ignored or not, with their folders.
 fn named_by_inputs(root: &Path, plan: &Plan, rows: &[Object]) -> Result<BTreeMap<PathBuf, SnapshotEntry>> {
-    let context = |row: &Object| Value::object([("parameters", row.clone().into())]);
     let mut entries = BTreeMap::new();
     for (id, node) in plan.nodes.iter().enumerate() {
         let inputs = || node.inputs.iter().flat_map(Input::and_inner);
@@ -165,16 +196,16 @@ fn named_by_inputs(root: &Path, plan: &Plan, rows: &[Object]) -> Result<BTreeMap
         // A nested workflow's parameters are not known yet.
         let known = if plan.graph_around(id).0 == ROOT { rows } else { &[Object::new()] };
         let patterns = sources.flat_map(|file| {
-            known
-                .iter()
-                .filter_map(|row| file.path.source_path(&context(row)).ok().or_else(|| as_glob(&file.path)))
+            known.iter().filter_map(|row| {
+                file.path.source_path(&with_parameters(row)).ok().or_else(|| as_glob(&file.path))
+            })
         });
         let kinds = node
             .input_kinds()
             .map(|used| &used.settings)
             .chain(node.outputs.iter().filter_map(|output| Some(&output.kind.as_ref()?.settings)));
         let of_kinds = kinds.flat_map(|used| {
-            known.iter().filter_map(|row| named_by_kind(root, plan, id, used, &context(row)))
+            known.iter().filter_map(|row| named_by_kind(root, plan, id, used, &with_parameters(row)))
         });
         for pattern in patterns.chain(of_kinds).collect::<BTreeSet<_>>() {
             if root

@@ -2,7 +2,7 @@
 
 use rmcp::{
     RoleClient, ServiceError, ServiceExt,
-    model::{CallToolRequestParams, ReadResourceRequestParams},
+    model::{CallToolRequestParams, ErrorCode as McpCode, ReadResourceRequestParams},
     service::RunningService,
     transport::{
         IntoTransport, StreamableHttpClientTransport,
@@ -59,7 +59,11 @@ impl Mcp {
     pub async fn read(&self, uri: &str) -> Result<Value, TaskError> {
         let found = match self.0.read_resource(ReadResourceRequestParams::new(uri)).await {
             Err(ServiceError::McpError(refusal)) => {
-                return Err(ErrorCode::NotFound.because(format!("`{uri}`: {}", refusal.message)));
+                // The protocol's revisions differ in which of these says that there is no such resource.
+                let is_absent =
+                    [McpCode::RESOURCE_NOT_FOUND, McpCode::INVALID_PARAMS].contains(&refusal.code);
+                let code = if is_absent { ErrorCode::NotFound } else { ErrorCode::Execution };
+                return Err(code.because(format!("`{uri}`: {}", refusal.message)));
             }
             answer => answer.map_err(unreachable)?,
         };

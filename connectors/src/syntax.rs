@@ -1,6 +1,6 @@
 //! Queries over the syntax trees of source files, by tree-sitter.
 
-use tree_sitter::{Language, Node, Parser, Query, QueryCursor, StreamingIterator};
+use tree_sitter::{CaptureQuantifier, Language, Node, Parser, Query, QueryCursor, StreamingIterator};
 use wf_proto::Value;
 
 pub struct SyntaxQuery {
@@ -82,9 +82,12 @@ impl SyntaxQuery {
         let mut matches = cursor.matches(query, tree.root_node(), source.as_bytes());
         while let Some(matched) = matches.next() {
             let captures = matched.captures();
-            let named = captures
-                .iter()
-                .map(|capture| (query.capture_names()[capture.index as usize], text(capture.node)));
+            let each = (0..).zip(query.capture_names()).zip(query.capture_quantifiers(matched.pattern_index));
+            let named = each.filter_map(|((index, name), count)| {
+                let mut texts = matched.nodes_for_capture_index(index).map(text);
+                let repeats = matches!(count, CaptureQuantifier::ZeroOrMore | CaptureQuantifier::OneOrMore);
+                Some((*name, if repeats { texts.collect() } else { texts.next()? }))
+            });
             let widest =
                 captures.iter().map(|capture| capture.node).max_by_key(|node| node.byte_range().len());
             found.extend(widest.map(|node| describe(path, node, text(node), Value::object(named))));

@@ -1,10 +1,18 @@
 //! HTTP calls that workflows make.
 
-use std::time::{Duration, Instant};
+use std::{
+    io::Read,
+    time::{Duration, Instant},
+};
 
 use aws_lc_rs::hmac;
 use base64::{Engine, prelude::BASE64_STANDARD};
-use reqwest::{Method, StatusCode, Url, header::LOCATION};
+use encoding_rs::{Encoding, UTF_8};
+use flate2::read::MultiGzDecoder;
+use reqwest::{
+    Method, StatusCode, Url,
+    header::{CONTENT_ENCODING, HeaderMap, LOCATION},
+};
 use wf_proto::{ErrorCode, TaskError, Value, limits, percent_encode, shorten};
 
 use crate::http;
@@ -47,13 +55,58 @@ impl From<TaskError> for Fault {
     }
 }
 
+pub fn gunzip(packed: &[u8]) -> Result<Vec<u8>, TaskError> {
+    let mut plain = Vec::new();
+    MultiGzDecoder::new(packed)
+        .take(limits::VALUE_BYTES.get() as u64 + 1)
+        .read_to_end(&mut plain)
+        .map_err(|error| ErrorCode::InvalidInput.because(format!("it cannot be unpacked: {error}")))?;
+    limits::VALUE_BYTES.check(plain.len()).map(|()| plain)
+}
+
 impl Answer {
-    /// JSON, or else text. Null if there is no body.
+    fn content_type(&self) -> String {
+        self.headers.at("content-type").as_str().unwrap_or_default().to_lowercase()
+    }
+
+    pub fn media_type(&self) -> Option<String> {
+        self.content_type()
+            .split(';')
+            .next()
+            .map(|kind| kind.trim().to_owned())
+            .filter(|kind| !kind.is_empty())
+    }
+
+    /// In the character set that the server names, if it is text in that.
+    pub fn text(&self) -> Option<String> {
+        let content_type = self.content_type();
+        let label = content_type.split(';').find_map(|part| part.trim().strip_prefix("charset="));
+        let named = label.and_then(|label| Encoding::for_label(label.trim_matches('"').as_bytes()));
+        let (text, _, is_damaged) = named.unwrap_or(UTF_8).decode(&self.bytes);
+        (!is_damaged && !text.contains('\0')).then(|| text.into_owned())
+    }
+
+    /// JSON, or else text. Null if there is none.
+    pub fn body(&self) -> Result<Value, TaskError> {
+        let not_text =
+            || ErrorCode::Validation.because("the response is not text; an `artifact` input reads bytes");
+        let text = self.text().ok_or_else(not_text)?;
+        let is_json =
+            self.media_type().is_some_and(|kind| kind.ends_with("/json") || kind.ends_with("+json"));
+        match Value::from_json(text.as_bytes()) {
+            _ if text.is_empty() => Ok(Value::Null),
+            Ok(value) if is_json || value.as_list().is_some() || value.as_object().is_some() => Ok(value),
+            Err(error) if is_json => {
+                Err(ErrorCode::Validation.because(format!("the response is broken JSON: {error}")))
+            }
+            _ => Ok(text.into()),
+        }
+    }
+
+    /// For a call that has done its work, whatever it says: a body that cannot be read is given in Base64.
     pub fn value(&self) -> Value {
-        let text = String::from_utf8_lossy(&self.bytes);
-        let text = text.trim_start_matches('\u{feff}');
-        Value::from_json(text.as_bytes())
-            .unwrap_or_else(|_| Some(text).filter(|text| !text.is_empty()).into())
+        self.body()
+            .unwrap_or_else(|_| self.text().unwrap_or_else(|| BASE64_STANDARD.encode(&self.bytes)).into())
     }
 }
 
@@ -142,13 +195,22 @@ impl Call {
         );
         let method =
             Method::from_bytes(self.method.as_bytes()).map_err(|_| invalid("this is no HTTP method"))?;
+        let mut own_headers = HeaderMap::new();
+        for (name, value) in &self.headers {
+            let refuse = |cause| invalid(&format!("the header `{name}` {cause}"));
+            own_headers.append(
+                name.parse::<reqwest::header::HeaderName>()
+                    .map_err(|_| refuse("has a space or sign that no name may have"))?,
+                value
+                    .as_bytes()
+                    .try_into()
+                    .map_err(|_| refuse("holds a line break or another control character"))?,
+            );
+        }
         let (began, timeout, mut url) =
             (Instant::now(), self.timeout.unwrap_or(USUAL_TIMEOUT), first.clone());
         let unanswered = |error: reqwest::Error| {
             let (code, cause) = match &error {
-                _ if error.is_builder() => {
-                    (ErrorCode::InvalidInput, "a header holds a line break, or its name is not valid".into())
-                }
                 _ if error.is_timeout() && !error.is_connect() => {
                     (ErrorCode::Timeout, TaskError::timeout(timeout).message)
                 }
@@ -161,8 +223,8 @@ impl Call {
         };
         for _ in 0..MOST_REDIRECTS {
             let request = http::client()?.request(method.clone(), url.clone()).timeout(timeout);
-            let headers = self.headers.iter().filter(|_| url.origin() == first.origin());
-            let request = headers.fold(request, |request, (name, value)| request.header(name, value));
+            let request =
+                if url.origin() == first.origin() { request.headers(own_headers.clone()) } else { request };
             let request = if self.only_reads() && self.body.is_empty() {
                 request
             } else {
@@ -179,6 +241,10 @@ impl Call {
             while let Some(piece) = response.chunk().await.map_err(unanswered)? {
                 bytes.extend_from_slice(&piece);
                 limits::VALUE_BYTES.check(bytes.len()).map_err(|error| error.within(&place))?;
+            }
+            // Buckets and CDNs send this unasked.
+            if !bytes.is_empty() && headers.get(CONTENT_ENCODING).is_some_and(|coding| coding == "gzip") {
+                bytes = gunzip(&bytes).map_err(|error| error.within(&place))?;
             }
             if !status.is_success() {
                 let said = shorten(String::from_utf8_lossy(&bytes).trim(), 500);

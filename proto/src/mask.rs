@@ -68,7 +68,7 @@ impl Mask {
         Self::new(keys.into_iter().filter(|key| looks_like_key(key)))
     }
 
-    /// Also masks `secret`, line by line too, and as JSON, a URL or Base64 spell it.
+    /// Also masks `secret`, line by line and field by field too, and as JSON, a URL or Base64 spell it.
     #[must_use]
     pub fn and_secret(&self, secret: &str) -> Self {
         let json = Value::from(secret).to_json();
@@ -78,7 +78,15 @@ impl Mask {
             crate::percent_encode(secret),
             BASE64_STANDARD_NO_PAD.encode(secret),
         ];
-        let lines = secret.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_LINE);
+        let whole = Value::from_json(secret.as_bytes()).unwrap_or_default();
+        let fields =
+            whole.fields().filter_map(|(_, field)| field.as_str()).filter(|field| looks_like_key(field));
+        let lines = [secret]
+            .into_iter()
+            .chain(fields)
+            .flat_map(str::lines)
+            .map(str::trim)
+            .filter(|line| line.len() >= SHORTEST_LINE);
         Self::new(
             self.secrets
                 .iter()

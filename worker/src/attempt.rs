@@ -66,6 +66,8 @@ pub struct Pending {
     /// For each `cache` input that was stale: its name, its fallback, its fields and what that sees.
     pub refreshes: Vec<(Name, Input, Given, Context)>,
     pub uploads: Vec<tempfile::TempDir>,
+    /// The names of the outputs whose file is older than the task.
+    pub untouched: wf_proto::Value,
 }
 
 /// What a stopped attempt ends with. It is never reported.

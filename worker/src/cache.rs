@@ -11,7 +11,7 @@ use std::{
 use bytes::Bytes;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
-use wf_backend::{Lookup, persist};
+use wf_backend::{Lookup, Txn, layout, persist};
 use wf_proto::{
     Hash, Outcome, TaskError, Value, codec,
     model::{Answer, Request},
@@ -21,6 +21,7 @@ use wf_workflow::plan::{Name, Step, module_files};
 use crate::{
     attempt::{Attempt, stopped},
     delivery::Yield,
+    kinds::{Done, Halt},
 };
 
 /// A task that waits for an identical one asks again after a quarter of that one's time so far, within these.
@@ -32,13 +33,19 @@ const CODE_EXTENSIONS: [&str; 13] =
 pub struct Entry {
     /// JSON.
     result: String,
+    /// A model's reply before it was parsed, and its reasoning.
+    said: (Option<String>, String),
     /// The content and mode of each file that the task wrote itself, and has declared.
     files: Vec<Option<(Bytes, u32)>>,
 }
 
 impl Entry {
     pub fn of_answer(answer: &Answer) -> Self {
-        Self { result: serde_json::to_string(answer).unwrap_or_default(), files: Vec::new() }
+        Self {
+            result: serde_json::to_string(answer).unwrap_or_default(),
+            said: Default::default(),
+            files: Vec::new(),
+        }
     }
 }
 
@@ -75,16 +82,33 @@ impl Attempt<'_> {
             Err(suspended) => return Ok(suspended),
         };
         // A result that does not give this task's outputs is no use to it.
-        let result = entry.and_then(|entry| Value::from_json(entry.result.as_bytes()).ok());
+        let result = entry.as_ref().and_then(|entry| Value::from_json(entry.result.as_bytes()).ok());
         if let Some(completed) = result.and_then(|result| self.complete(result, left).ok()) {
             self.log.note("the result is from the cache");
             left.is_cached = true;
+            let said = &mut *self.said();
+            (said.text, said.thinking) = entry.map(|entry| entry.said).unwrap_or_default();
             return Ok(completed);
         }
         let outcome = self.execute(step, checkpoint, left).await?;
         let entry = left.result.as_ref().zip(self.read_collected());
-        left.for_cache = entry.map(|(result, files)| (key, Entry { result: result.to_json(), files }));
+        let (said, mask) = (self.said(), self.log.mask());
+        let said = (said.text.as_deref().map(|text| mask.text(text)), mask.text(&said.thinking));
+        left.for_cache = entry.map(|(result, files)| (key, Entry { result: result.to_json(), said, files }));
         Ok(outcome)
+    }
+
+    /// Of the tasks that need the same thing, one at a time does `work`, which first looks whether another has made it.
+    pub async fn in_turn<T>(&self, thing: &impl Serialize, work: impl Future<Output = Done<T>>) -> Done<T> {
+        let key = Hash::of(&codec::encode(&("in turn", thing)));
+        self.look_up(&key, Duration::ZERO).await??;
+        let done = work.await;
+        if !matches!(done, Err(Halt::Ends(_))) {
+            let mut end = Txn { lazy: true, ..Txn::default() };
+            end.delete(&layout::cache(), key.as_str());
+            self.stored(|| self.worker.backend.store.commit(end.clone())).await?;
+        }
+        done
     }
 
     /// No key could cover all that an agent's tools read, so its turns are cached one by one, and its tools run anew.

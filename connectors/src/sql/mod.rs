@@ -71,9 +71,10 @@ impl Rows {
         }
         let row: wf_proto::Object = names.iter().cloned().zip(cells).collect();
         if row.len() < names.len() {
-            return Err(
-                ErrorCode::InvalidInput.because("two columns of the query have one name; rename one with AS")
-            );
+            let twice = names.iter().enumerate().find(|(index, name)| names[..*index].contains(name));
+            let name = twice.map_or("", |(_, name)| name);
+            return Err(ErrorCode::InvalidInput
+                .because(format!("two columns are named `{name}`; rename one with AS")));
         }
         self.bytes += row
             .iter()
@@ -109,6 +110,14 @@ impl Session {
         match work {
             Work::Query(query, most) => self.run(query, most).await,
             Work::Write(write) => write.apply(self).await,
+        }
+    }
+
+    /// Also shows that the server is still there.
+    async fn reset(&mut self) -> Result<(), TaskError> {
+        match self {
+            Self::Postgres(session) => session.reset().await,
+            _ => self.command("SELECT 1").await,
         }
     }
 
@@ -150,14 +159,16 @@ impl Databases {
         let _place = pool.room.acquire().await;
         let idle = pool.idle.lock().unwrap_or_else(PoisonError::into_inner).pop();
         let mut session = match idle {
-            Some(mut session) => match session.command("SELECT 1").await {
+            Some(mut session) => match session.reset().await {
                 Ok(()) => session,
                 Err(_) => Session::open(database).await?,
             },
             None => Session::open(database).await?,
         };
+        // A `BEGIN`, `SET` or `USE` must not reach another task.
+        let is_reusable = !matches!(work, Work::Query(query, _) if !query.is_about_rows());
         let rows = session.does(work).await?;
-        pool.idle.lock().unwrap_or_else(PoisonError::into_inner).push(session);
+        pool.idle.lock().unwrap_or_else(PoisonError::into_inner).extend(is_reusable.then_some(session));
         Ok(rows)
     }
 }

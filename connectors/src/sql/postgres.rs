@@ -35,7 +35,11 @@ fn failure(error: tokio_postgres::Error) -> TaskError {
         "08" | "40" | "53" | "57" => ErrorCode::Transient,
         _ => ErrorCode::Execution,
     };
-    let more: String = said.detail().into_iter().chain(said.hint()).map(|more| format!("; {more}")).collect();
+    let is_misplaced = said.message().starts_with("syntax error at or near \"$");
+    let hint = said
+        .hint()
+        .or(is_misplaced.then_some("a value is bound, and cannot be a name or a keyword without `| raw`"));
+    let more: String = said.detail().into_iter().chain(hint).map(|more| format!("; {more}")).collect();
     code.because(format!("PostgreSQL: {}{more}", said.message())).with("sqlstate", said.code().code())
 }
 
@@ -75,8 +79,13 @@ impl Session {
                 client
             }
         };
-        client.batch_execute("SET TIME ZONE 'UTC'").await.map_err(failure)?;
-        Ok(Self { client, tls, prepared: None })
+        let session = Self { client, tls, prepared: None };
+        session.reset().await.map(|()| session)
+    }
+
+    /// Even a `SELECT` can change settings.
+    pub async fn reset(&self) -> Result<(), TaskError> {
+        self.client.batch_execute("RESET ROLE; RESET ALL; SET TIME ZONE 'UTC'").await.map_err(failure)
     }
 
     async fn prepare(&self, sql: &str) -> Result<(Statement, Vec<Arc<str>>), tokio_postgres::Error> {
@@ -103,12 +112,7 @@ impl Session {
     }
 
     pub async fn run(&mut self, query: &Query, mut rows: Rows) -> Result<Rows, TaskError> {
-        let numbered = query
-            .sql
-            .iter()
-            .enumerate()
-            .map(|(number, sql)| if number == 0 { sql.clone() } else { format!("${number}{sql}") });
-        let sql = without_empty_sets(numbered.collect());
+        let sql = without_empty_sets(numbered(query));
         let (statement, names) = match self.prepared.take() {
             Some((earlier, statement, names)) if earlier == sql && names.is_empty() => (statement, names),
             _ => self.prepare(&sql).await.map_err(failure)?,
@@ -132,6 +136,22 @@ impl Session {
         self.prepared = Some((sql, statement, names));
         Ok(rows)
     }
+}
+
+/// `interval '{{ n }} days'` takes only a literal, so it becomes a cast.
+fn numbered(query: &Query) -> String {
+    let mut sql = String::new();
+    for (number, piece) in (1..).zip(&query.sql[..query.values.len()]) {
+        let word =
+            piece.trim_end().rsplit(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap_or_default();
+        let is_type =
+            ["interval", "date", "time", "timestamp", "timestamptz"].contains(&&*word.to_lowercase());
+        sql += &match piece.trim_end().strip_suffix(word).filter(|_| is_type) {
+            Some(before) => format!("{before}${number}::{word}"),
+            None => format!("{piece}${number}"),
+        };
+    }
+    sql + &query.sql[query.values.len()]
 }
 
 /// An untyped empty set compares with nothing here, but an empty array does.

@@ -21,6 +21,9 @@ fn failure(error: rusqlite::Error) -> TaskError {
     let is_busy = error.sqlite_error_code() == Some(rusqlite::ErrorCode::DatabaseBusy);
     let said = match error {
         rusqlite::Error::SqlInputError { msg, .. } => msg,
+        other if other.sqlite_error_code() == Some(rusqlite::ErrorCode::ReadOnly) => {
+            format!("{other}; on a worker, only a `database_rows` output writes to a file of the project")
+        }
         other => other.to_string(),
     };
     if is_busy { ErrorCode::Transient } else { ErrorCode::Execution }.because(format!("SQLite: {said}"))

@@ -8,6 +8,7 @@ in_both_modes!(
     changes_end_up_in_the_users_repository_and_its_remote,
     searches_pass_over_what_is_ignored,
     each_language_is_parsed,
+    no_secret_is_committed,
 );
 
 fn the_state_is_that_of_the_users_tree(sandbox: Sandbox) {
@@ -72,6 +73,7 @@ fn searches_pass_over_what_is_ignored(mut sandbox: Sandbox) {
     let _model = model::serve(&mut sandbox, |_, _| model::text(""));
     sandbox
         .file(".gitignore", "build\n")
+        .file("build/y.txt", "")
         .file("src/build/x.txt", "a.c\n")
         .file("src/.env", "a.c\n")
         .bytes("src/blob", b"a.c\0");
@@ -83,6 +85,7 @@ fn searches_pass_over_what_is_ignored(mut sandbox: Sandbox) {
               text: {type: code_search, path: src, query: a.c}
               regex: {type: code_search, path: src, query: ^a.c$, mode: regex}
               near: {type: code_search, path: src, query: tea, mode: semantic, limit: 1, embedding_model: openai/embedder}
+              named: {type: file_tree, path: build}
               tree: {type: file_tree, path: src, max_depth: 1, include_content: true}
           - {id: many, inputs: {tree: {type: file_tree, max_files: 2}}, on_error: continue}
         outputs: {got: $.tasks.a.outputs.result, many: $.tasks.many.status}
@@ -91,6 +94,7 @@ fn searches_pass_over_what_is_ignored(mut sandbox: Sandbox) {
     let got = json!({
         "text": [{"path": "src/b.txt", "line": 2, "text": "a.c"}],
         "regex": [{"line": 1}, {"line": 2}],
+        "named": [{"path": "build/y.txt"}],
         "near": [{"path": "src/deep/tea.txt"}],
         "tree": [{"path": "src/b.txt", "size": 10}, {"path": "src/blob", "content": null}],
     });
@@ -99,7 +103,7 @@ fn searches_pass_over_what_is_ignored(mut sandbox: Sandbox) {
 
 fn each_language_is_parsed(mut sandbox: Sandbox) {
     sandbox
-        .file("a.rs", "fn in_rust() {}")
+        .file("a.rs", "fn in_rust(a: u8, b: u8) {}")
         .file("a.js", "function inScript() {}")
         .file("a.ts", "function typed(a: number) {}");
     sandbox
@@ -116,12 +120,29 @@ fn each_language_is_parsed(mut sandbox: Sandbox) {
               js: {type: ast_query, language: javascript, query: &functions "(function_declaration name: (_) @name)"}
               ts: {type: ast_query, language: typescript, query: *functions}
               go: {type: ast_query, language: go, query: *functions}
+              all: {type: ast_query, language: rust, query: '(parameters ((parameter) @each ","?)+)'}
               other: {type: ast_query, tool: flowspace, query: src}
-        outputs: {names: "tasks.a.outputs.[rust, js, ts, go].captures.name", other: $.tasks.a.outputs.other.asked}
+        outputs: {names: "tasks.a.outputs.[rust, js, ts, go].captures.name", all: "tasks.a.outputs.all[0].captures.each", other: $.tasks.a.outputs.other.asked}
     "#,
     );
     assert_eq!(
         sandbox.run().json(),
-        json!({"names": ["in_rust", "inScript", "typed", "InGo"], "other": "tree --json -- src"})
+        json!({"names": ["in_rust", "inScript", "typed", "InGo"], "all": ["a: u8", "b: u8"], "other": "tree --json -- src"})
     );
+}
+
+fn no_secret_is_committed(mut sandbox: Sandbox) {
+    sandbox.env("TOKEN", "hunter2-token").flow(
+        r#"
+        tasks:
+          - id: a
+            inputs: {key: {type: secret, ref: TOKEN}}
+            shell: echo {{ key }} >settings
+            outputs: {commit: {type: git_change, operation: commit, commit: {message: Oops}}}
+    "#,
+    );
+    commit_all(&sandbox);
+    let output = sandbox.run();
+    assert_eq!(sh(&sandbox, "git log --all --format=%s; git diff --cached --name-only"), "Start");
+    output.exits(1).says("`settings` holds a secret");
 }

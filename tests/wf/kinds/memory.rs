@@ -6,9 +6,12 @@ use crate::support::{Sandbox, assert_subset, json, model};
 in_both_modes!(
     appends_and_merges_at_once_each_count_once,
     a_cache_falls_back_revalidates_and_forgets_by_tag,
+    tasks_that_miss_at_once_pay_once,
     a_conversation_is_sent_as_earlier_messages,
     vectors_are_replaced_by_source_filtered_and_bound_to_their_model,
     personal_data_is_replaced_audited_and_pruned,
+    personal_data_is_found_in_files_and_kept_out_of_errors,
+    reasoning_comes_back_from_the_cache,
 );
 
 fn appends_and_merges_at_once_each_count_once(sandbox: Sandbox) {
@@ -132,4 +135,51 @@ fn personal_data_is_replaced_audited_and_pruned(sandbox: Sandbox) {
     assert_eq!(sandbox.wf(&["list", "--json"]).json(), json!([]));
     let trail = sandbox.wf(&["audit", "--json"]).prints("email").prints("answered").lacks("ada@").json();
     assert_eq!(trail.as_array().unwrap().len(), 4);
+}
+
+fn tasks_that_miss_at_once_pay_once(mut sandbox: Sandbox) {
+    let model = model::serve(&mut sandbox, |_, _| model::text(""));
+    let server = api(&mut sandbox, |_, before| reply(200, json!(before)));
+    sandbox.file("src/a.txt", "a piece to embed").flow(
+        r#"
+        tasks:
+          - id: each
+            inputs: {items: [1, 2, 3, 4, 5, 6]}
+            task:
+              inputs:
+                rate: {type: cache, key: k, fallback: {type: api_call, url: "{{ env.API_URL }}"}}
+                found: {type: code_search, mode: semantic, path: src, query: q, embedding_model: openai/embedder}
+    "#,
+    );
+    sandbox.run().exits(0);
+    let embeddings =
+        model::bodies(&model).iter().filter(|body| body["input"][0] == "a piece to embed").count();
+    assert_eq!((server.requests().len(), embeddings), (1, 1));
+}
+
+fn personal_data_is_found_in_files_and_kept_out_of_errors(mut sandbox: Sandbox) {
+    let _server = api(&mut sandbox, |_, _| reply(200, json!({"name": "Lovelace"})));
+    sandbox
+        .file("a.json", r#"[{"name": "Zo\u00eb Lovelace", "plan": "gold"}]"#)
+        .file("a.csv", "\u{feff}Name;Phone\r\nAda Lovelace;5550100\r\n");
+    let run = |source: &str| {
+        let input = format!("{{type: pii, anonymize: true, source: {source}}}");
+        sandbox
+            .flow(&format!("tasks: [{{id: a, inputs: {{x: {input}}}}}]\noutputs: {{x: $.tasks.a.outputs.x}}"))
+            .run()
+            .lacks("Lovelace")
+    };
+    run("{file: a.json}").exits(0).prints("gold").lacks("Zo");
+    run("{file: a.csv}").exits(0).prints("Name;Phone").lacks("5550100");
+    run("{file: a.csv, encoding: base64}").exits(1).says("bytes");
+    run("{type: api_call, url: '{{ env.API_URL }}', response: {validate: {type: array}}}").exits(1);
+}
+
+fn reasoning_comes_back_from_the_cache(mut sandbox: Sandbox) {
+    let server = model::serve(&mut sandbox, |_, _| model::text("<thinking>it is odd</thinking>yes"));
+    sandbox.flow("tasks: [{id: a, cache: true, prompt: Prime?, outputs: {why: {type: reasoning}}}]\noutputs: {why: $.tasks.a.outputs.why.thinking}");
+    for _ in 0..2 {
+        assert_eq!(sandbox.run().json(), json!({"why": "it is odd"}));
+    }
+    assert_eq!(server.requests().len(), 1);
 }

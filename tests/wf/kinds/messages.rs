@@ -7,6 +7,7 @@ use crate::support::{Sandbox, Value, assert_subset, json, model, proxy::Flag, wa
 
 in_both_modes!(
     a_failed_delivery_repeats_neither_the_model_call_nor_the_other_outputs,
+    a_new_result_has_a_new_key_and_an_optional_message_may_fail,
     a_webhook_is_signed,
     each_channel_gets_plain_text,
     failures_retries_and_recoveries_are_told,
@@ -61,6 +62,25 @@ fn a_kill_during_a_delivery_repeats_only_that_one() {
     release.raise();
     assert_eq!(sandbox.wf(&["resume"]).json(), json!({"saved": ["paid for"]}));
     assert_eq!((model.requests().len(), server.requests().len()), (1, 3));
+}
+
+fn a_new_result_has_a_new_key_and_an_optional_message_may_fail(mut sandbox: Sandbox) {
+    let server = api(&mut sandbox, |_, _| reply(400, json!({})));
+    sandbox.flow(
+        r#"
+        tasks:
+          - id: a
+            shell: echo {{ current.attempt }}
+            retry: {max_attempts: 2, initial_delay: 1ms}
+            outputs:
+              sent: {type: webhook_sent, url: "{{ env.API_URL }}", optional: true}
+              bad: {type: error, when: stdout == '1', category: transient}
+        outputs: {status: $.tasks.a.outputs.sent.delivery.status}
+    "#,
+    );
+    assert_eq!(sandbox.run().json(), json!({"status": "failed"}));
+    let requests = server.requests();
+    assert_ne!(requests[0].headers["idempotency-key"], requests[1].headers["idempotency-key"]);
 }
 
 fn a_webhook_is_signed(mut sandbox: Sandbox) {

@@ -1,6 +1,7 @@
 //! The kinds of input and output.
 
 mod documented;
+mod files;
 mod git;
 mod leaks;
 mod memory;

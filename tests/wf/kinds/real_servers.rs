@@ -79,6 +79,17 @@ fn use_database(mut sandbox: Sandbox, url: &str, columns: &str, first_row: Value
     let names =
         "SELECT name FROM items WHERE name IN ('ignored', 'upserted', 'updated', 'never') ORDER BY id";
     assert_eq!(query(names).json()["x"], json!([{"name": "upserted"}, {"name": "updated"}]));
+    if url.starts_with("postgres") {
+        let insert = "{type: database, connection: shop, query: 'INSERT INTO items (id) VALUES (-7)'}";
+        sandbox.flow(&format!(
+            "tasks: [{{id: a, inputs: {{x: {{type: database, connection: shop, query: START TRANSACTION}}}}}}, \
+             {{id: b, depends_on: a, inputs: {{x: {insert}}}, retry: {{max_attempts: 2, initial_delay: 1ms}}, shell: 'test {{{{ current.attempt }}}} = 2'}}]"
+        ));
+        sandbox.run().exits(0);
+        let later =
+            "SELECT date '{{ '2030-01-01' }}' + interval '{{ 3 }} days' AS at FROM items WHERE id = -7";
+        assert_eq!(query(later).json()["x"], json!([{"at": "2030-01-04T00:00:00"}]));
+    }
     query("SELECT nmae FROM items").exits(1).says("nmae").lacks("hunter2");
 }
 
@@ -210,6 +221,7 @@ server = MCPServer("wiki")
 
 @server.resource("wiki://pages/{name}", mime_type="application/json")
 def page(name: str) -> dict:
+    assert name != "broken"
     return {"title": name}
 
 if sys.argv[1:]:
@@ -236,7 +248,10 @@ fn mcp_sdk() {
             sandbox.run().json(),
             json!({"got": {"near": {"title": "tea"}, "far": {"title": "cake"}}})
         );
-        sandbox.flow(&flow.replace("pages/cake", "nowhere")).run().exits(1).says("wiki://nowhere");
+        let optional =
+            |page| sandbox.flow(&flow.replace("pages/cake\"", &format!("{page}\", default: none"))).run();
+        assert_eq!(optional("nowhere").json()["got"]["far"], "none");
+        optional("pages/broken").exits(1).says("wiki://pages/broken");
     }
 }
 

@@ -10,6 +10,7 @@ in_both_modes!(
     graphql_sends_variables_and_fails_on_errors,
     reads_are_retried_and_writes_are_not_repeated,
     a_cached_call_is_made_once,
+    a_body_is_read_as_its_type_says,
     secrets_come_from_aws_and_azure,
     artifacts_go_to_google_and_azure,
     images_and_pdfs_are_sent_to_the_model,
@@ -123,6 +124,34 @@ fn reads_are_retried_and_writes_are_not_repeated(mut sandbox: Sandbox) {
     };
     assert_eq!((keys("/write").len(), &keys("/asked")[0]), (1, &keys("/asked")[1]));
     assert_ne!(keys("/asked")[0], keys("/limited")[0]);
+}
+
+fn a_body_is_read_as_its_type_says(mut sandbox: Sandbox) {
+    let server = api(&mut sandbox, |request, _| {
+        let (kind, body) = match request.path.as_str() {
+            "/latin" => ("text/plain; charset=ISO-8859-1", "é"),
+            "/digits" => ("text/plain", "0123"),
+            "/bytes" => ("image/png", "\0"),
+            _ => ("application/json", "{\"a\": 1,"),
+        };
+        Response { status: 200, headers: vec![("content-type", kind)], body: body.into() }
+    });
+    let call = |rest: &str| {
+        let input = format!("{{type: api_call, url: '{{{{ env.API_URL }}}}/{rest}}}");
+        sandbox
+            .flow(&format!("tasks: [{{id: a, inputs: {{x: {input}}}}}]\noutputs: {{x: $.tasks.a.outputs.x}}"))
+            .run()
+    };
+    // The two bytes of its UTF-8.
+    assert_eq!(call("latin'").json()["x"], "Ã©");
+    let form = "digits', headers: {Content-Type: application/x-www-form-urlencoded, X-Name: Zoë}, body: {a: [1, 2], b: null}";
+    assert_eq!(call(form).json()["x"], "0123");
+    assert_eq!(
+        (body(&server.requests()[1]), &*server.requests()[1].headers["x-name"]),
+        (json!("a=1&a=2"), "Zoë")
+    );
+    call("bytes'").exits(1).says("`artifact`");
+    call("broken'").exits(1).says("broken JSON");
 }
 
 fn a_cached_call_is_made_once(mut sandbox: Sandbox) {

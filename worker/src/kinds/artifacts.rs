@@ -1,15 +1,15 @@
 //! `artifact`, read and stored, and `reference`
 
-use std::{
-    io::{Read, Write},
-    path::Path,
-};
+use std::{io::Write, path::Path};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use flate2::{Compression, read::GzDecoder, write::GzEncoder};
+use flate2::{Compression, write::GzEncoder};
 use percent_encoding::percent_decode_str;
 use wf_backend::{Txn, layout};
-use wf_connectors::{buckets, pdf, web::Call};
+use wf_connectors::{
+    buckets, pdf,
+    web::{self, Call},
+};
 use wf_proto::{ErrorCode, Hash, Packer, Query, RunId, TaskError, Value, limits, model::Attachment};
 use wf_workflow::{data, decode_text, kinds::Given, plan::Encoding, read_bytes};
 
@@ -53,14 +53,9 @@ fn present(
     extract: Option<&str>,
 ) -> Result<Value, TaskError> {
     let refuse = |cause: String| ErrorCode::InvalidInput.because(format!("`{uri}`: {cause}"));
-    if uri.ends_with(".gz") && extract != Some("raw") {
-        let mut plain = Vec::new();
-        GzDecoder::new(&bytes[..])
-            .take(limits::VALUE_BYTES.get() as u64 + 1)
-            .read_to_end(&mut plain)
-            .map_err(|error| refuse(error.to_string()))?;
-        limits::VALUE_BYTES.check(plain.len())?;
-        bytes = plain;
+    // A server may have had it unpacked on the way.
+    if uri.ends_with(".gz") && extract != Some("raw") && bytes.starts_with(b"\x1f\x8b") {
+        bytes = web::gunzip(&bytes).map_err(|error| error.within(format_args!("`{uri}`")))?;
     }
     let text = || {
         decode_text(&bytes)
@@ -97,7 +92,7 @@ fn present(
 
 impl Attempt<'_> {
     /// The content, and the media type if its source tells one.
-    async fn load(&self, uri: &str) -> Done<(Vec<u8>, Option<String>)> {
+    async fn load(&self, uri: &str, is_raw: bool) -> Done<(Vec<u8>, Option<String>)> {
         match uri.split_once("://").unwrap_or(("file", uri)) {
             ("file", path) if !self.site.folder.join(decoded(path)).exists() => missing(uri),
             ("file", path) => Ok((
@@ -121,20 +116,16 @@ impl Attempt<'_> {
             }
             ("http" | "https", _) => {
                 let answer = self.try_call(&digest(&uri), None, true, Call::new("GET", uri).send()).await?;
-                let media_type = answer
-                    .headers
-                    .at("content-type")
-                    .as_str()
-                    .and_then(|kind| kind.split(';').next())
-                    .map(str::to_lowercase);
-                Ok((answer.bytes, media_type))
+                let (media_type, text) = (answer.media_type(), answer.text().filter(|_| !is_raw));
+                let text = text.filter(|_| media_type.as_ref().is_some_and(|kind| kind.starts_with("text/")));
+                Ok((text.map_or(answer.bytes, String::into_bytes), media_type))
             }
             _ => Ok(self.in_time(Box::pin(buckets::get(&decoded(uri)))).await??),
         }
     }
 
     async fn fetch_artifact(&self, uri: &str, given: &Given) -> Done {
-        let (bytes, told) = self.load(uri).await?;
+        let (bytes, told) = self.load(uri, given.text("extract") == "raw").await?;
         let told = told.filter(|kind| !kind.ends_with("octet-stream") && kind != "application/gzip");
         let media_type = given
             .maybe("media_type")
@@ -154,16 +145,14 @@ impl Attempt<'_> {
         }
         let Some(key) = given.maybe("cache_key") else { return self.fetch_artifact(uri, given).await };
         let key = format!("artifact {} {key}", given.text("extract"));
-        if let Some(entry) = self.entry(&key).await? {
-            return Ok(entry.value);
-        }
-        let value = self.fetch_artifact(uri, given).await?;
-        self.put_entry(&key, &Given(Value::object([("tags", "artifact".into())])), &value)
-            .await
-            .map(|()| value)
+        let keeping = Given(Value::object([("tags", "artifact".into())]));
+        self.entry_or(&key, &keeping, Box::pin(self.fetch_artifact(uri, given))).await
     }
 
-    fn content_of(&self, Parcel { output, given, value, .. }: &Parcel<'_>) -> Done<(Vec<u8>, bool)> {
+    fn content_of(
+        &self,
+        Parcel { output, given, value, is_untouched, .. }: &Parcel<'_>,
+    ) -> Done<(Vec<u8>, bool)> {
         let is_local = given.maybe("storage").is_none_or(|storage| storage == "local");
         let own = self
             .locate(given.text("path"))
@@ -171,7 +160,7 @@ impl Attempt<'_> {
             .filter(|own| is_local && output.source.is_none() && own.on_disk.is_file());
         match (given.maybe("from"), own) {
             (Some(from), _) => Ok((self.read_left(&self.locate(from)?)?, false)),
-            (_, Some(own)) if value.as_str().is_none_or(str::is_empty) || self.node.kind() != "prompt" => {
+            (_, Some(own)) if !is_untouched || value.as_str() == Some("") || *value == Value::object([]) => {
                 Ok((self.read_left(&own)?, true))
             }
             _ if output.source.is_none() && value.as_str() == Some("") => {
@@ -220,18 +209,21 @@ impl Attempt<'_> {
             .iter()
             .find(|(storage, _)| *storage == given.text("storage"))
             .map(|(_, scheme)| scheme);
+        // A later task may store another under this path.
+        let checksum = Hash::of(&bytes);
+        let version = format!("{}/{path}", &checksum.as_str()[..12]);
         let uri = match scheme {
             Some(scheme) => {
                 format!("{scheme}://{}", path.strip_prefix(&format!("{scheme}://")).unwrap_or(&path))
             }
-            None => format!("artifact://{}/{path}", self.run),
+            None => format!("artifact://{}/{version}", self.run),
         };
         let value = Value::object([
             ("uri", uri.as_str().into()),
             ("path", path.as_str().into()),
             ("media_type", media_type.as_str().into()),
             ("size", bytes.len().into()),
-            ("checksum", Hash::of(&bytes).as_str().into()),
+            ("checksum", checksum.as_str().into()),
             ("compressed", compresses.into()),
         ]);
         let overwrites = given.flag("overwrite", false);
@@ -255,7 +247,8 @@ impl Attempt<'_> {
         }
         self.declare(&target, &bytes, overwrites || is_own, packer)?;
         let (mut txn, mut pieces) = (Txn::default(), Packer::default());
-        txn.put(&layout::artifacts(self.run), &path, &(pieces.pack_file(&bytes), media_type));
+        let stored = (pieces.pack_file(&bytes), media_type);
+        [path, version].iter().for_each(|name| txn.put(&layout::artifacts(self.run), name, &stored));
         txn.add_packed(self.run, pieces);
         self.keep_with(key, &value, txn).await?;
         Ok(value)

@@ -2,7 +2,7 @@
 
 use similar::{ChangeTag, DiffOp, TextDiff};
 use wf_proto::Value;
-use wf_workflow::decode_text;
+use wf_workflow::{decode_text, plan::Step};
 
 use super::{Done, outputs::Parcel, unfit};
 use crate::attempt::Attempt;
@@ -60,7 +60,11 @@ fn junit(xml: &str) -> Done<Vec<Value>> {
             [duration.into(), said[0].into(), said[1].into()],
         )
     };
-    Ok(document.descendants().filter(|node| node.has_tag_name("testcase")).map(describe).collect())
+    // A suite that could not be set up has an error of its own.
+    let counts = |node: &roxmltree::Node<'_, '_>| {
+        node.has_tag_name("testcase") || node.children().any(|child| child.has_tag_name("error"))
+    };
+    Ok(document.descendants().filter(counts).map(describe).collect())
 }
 
 fn listed_test(item: &Value) -> Done {
@@ -81,8 +85,13 @@ fn listed_test(item: &Value) -> Done {
 }
 
 impl Attempt<'_> {
-    pub(super) fn test_result(&self, Parcel { given, value, .. }: &Parcel<'_>) -> Done {
+    pub(super) fn test_result(&self, Parcel { given, value, is_untouched, .. }: &Parcel<'_>) -> Done {
         let tests = match (given.maybe("path"), value) {
+            (Some(path), _) if *is_untouched && !matches!(self.node.step(), Some(Step::Inputs)) => {
+                return unfit(format!(
+                    "`{path}` is older than this task; to read another's report, use a task with no executor"
+                ));
+            }
             (Some(path), _) => junit(
                 &self.log.mask().text(&decode_text(&self.read_left(&self.locate(path)?)?).or_else(unfit)?),
             )?,
@@ -95,7 +104,7 @@ impl Attempt<'_> {
             [("total", tests.len()), ("passed", passed), ("failed", failed + errors), ("skipped", skipped)];
         Ok(Value::object([
             // No test at all proves nothing.
-            ("passed", (failed + errors == 0 && !tests.is_empty()).into()),
+            ("passed", (failed + errors == 0 && passed > 0).into()),
             ("tests", tests.into()),
             ("summary", Value::object(summary.map(|(name, count)| (name, count.into())))),
         ]))
@@ -145,7 +154,9 @@ fn compare(
         _ if old == new => {}
         (Some(Value::Object(old)), Some(Value::Object(new))) => {
             for name in old.keys().chain(new.keys().filter(|name| !old.contains_key(*name))) {
-                compare(&format!("{path}.{name}"), old.get(name), new.get(name), is_semantic, changes);
+                let is_word = name.chars().all(|c| c.is_alphanumeric() || c == '_');
+                let path = if is_word { format!("{path}.{name}") } else { format!("{path}['{name}']") };
+                compare(&path, old.get(name), new.get(name), is_semantic, changes);
             }
         }
         (Some(Value::List(old)), Some(Value::List(new))) if is_semantic => {

@@ -49,10 +49,11 @@ impl Attempt<'_> {
         Ok(rows?.into())
     }
 
-    pub(super) async fn query(&self, Fetch { used, given, context, .. }: &Fetch<'_>) -> Done {
+    pub(super) async fn query(&self, Fetch { used, given, context, key, .. }: &Fetch<'_>) -> Done {
         let Some(Setting::Sql(template)) = used.get("query") else { return invalid("there is no query") };
-        self.rows_of(given.text("connection"), &template.query(&context.root(), given.at("params"))?, given)
-            .await
+        let query = template.query(&context.root(), given.at("params"))?;
+        let asking = self.rows_of(given.text("connection"), &query, given);
+        if query.only_reads() { asking.await } else { self.once(key, asking).await }
     }
 
     pub(super) async fn write_rows(&self, Parcel { given, value, key, .. }: &Parcel<'_>) -> Done {

@@ -83,6 +83,14 @@ impl Attempt<'_> {
                 let target = self.locate(&inside(base, &path))?;
                 ready.push((data::to_file(content, &path, Encoding::Text).or_else(unfit)?, target));
             }
+            let mut paths: Vec<&Path> = ready.iter().map(|(_, target)| &*target.path).collect();
+            paths.sort();
+            if let Some(pair) = paths.windows(2).find(|pair| pair[1].starts_with(pair[0])) {
+                return unfit(format!(
+                    "`{}` is named twice, or as both a file and a folder",
+                    pair[0].display()
+                ));
+            }
             let overwrites = given.flag("overwrite", false);
             self.claim_files(ready.iter().map(|(_, target)| (target, overwrites)).collect()).await?;
             for (bytes, target) in ready {

@@ -1,9 +1,9 @@
 //! `git_state`, `git_history` and `git_change`
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use wf_backend::{Guard, Txn, git::Git, layout};
-use wf_proto::{ErrorCode, Packer, TaskError, Value, codec};
+use wf_proto::{ErrorCode, Mask, Packer, TaskError, Value, codec};
 use wf_workflow::kinds::Given;
 
 use super::{Done, aside, outputs::Parcel, texts};
@@ -182,6 +182,27 @@ fn blame(git: &Git, path: &str, range: Option<&str>) -> Result<Value, String> {
     Ok(lines.into())
 }
 
+fn to_commit(given: &Given) -> Vec<&str> {
+    let named = given.texts("commit.files");
+    if named.is_empty() || named == ["all"] { EVERYTHING.to_vec() } else { named }
+}
+
+/// Before anything is staged, since that too leaves an object in the repository.
+fn refuse_secrets(git: &Git, folder: &Path, given: &Given, mask: &Mask) -> Result<(), String> {
+    let unstaged = ["ls-files", "-z", "--modified", "--others", "--exclude-standard", "--"];
+    for listing in [&unstaged[..], &["diff", "--cached", "--name-only", "--relative", "-z", "--"]] {
+        let holds_secret =
+            |name: &String| std::fs::read(folder.join(name)).is_ok_and(|bytes| mask.occurs_in(&bytes));
+        if let Some(name) = git.names(&[listing, &to_commit(given)].concat())?.into_iter().find(holds_secret)
+        {
+            return Err(format!(
+                "`{name}` holds a secret; leave it out of `commit.files`, or list it in .gitignore"
+            ));
+        }
+    }
+    Ok(())
+}
+
 /// Each operation can be done twice, as a crash may ask for.
 fn change(git: &Git, given: &Given) -> Result<Value, String> {
     let has_identity = git
@@ -200,11 +221,11 @@ fn change(git: &Git, given: &Given) -> Result<Value, String> {
     let (operation, mut own) = (given.text("operation"), Vec::new());
     let (changed, commit) = match operation {
         "commit" => {
-            let named = given.texts("commit.files");
-            let files = if named.is_empty() || named == ["all"] { EVERYTHING.to_vec() } else { named };
+            let files = to_commit(given);
             git.run(&[&["add", "--all", "--"][..], &files].concat())?;
             let staged = git.names(
-                &[&["diff", "--cached", "--name-only", "--relative", "-z", "--"][..], &files].concat(),
+                &[&["diff", "--cached", "--name-only", "--no-renames", "--relative", "-z", "--"][..], &files]
+                    .concat(),
             )?;
             if !staged.is_empty() {
                 let author = given.maybe("commit.author").map(|author| {
@@ -308,6 +329,10 @@ impl Attempt<'_> {
 
     pub(super) async fn git_change(&self, Parcel { given, key, .. }: &Parcel<'_>) -> Done {
         let (_alone, root) = (self.worker.editing.lock().await, Git::at(&self.place.work));
+        if given.text("operation") == "commit" {
+            let (folder, given, mask) = (self.site.folder.to_owned(), given.clone(), self.log.mask());
+            with_git(Git::at(&folder), move |git| refuse_secrets(git, &folder, &given, &mask)).await?;
+        }
         loop {
             let (known, mut txn, given) = (self.catch_up_git().await?, Txn::default(), given.clone());
             let before = with_git(root.clone(), Git::refs).await?;

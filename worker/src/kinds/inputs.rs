@@ -181,7 +181,7 @@ impl Attempt<'_> {
             InputKind::CodeSearch => self.code_search(fetch).await,
             InputKind::AstQuery => self.ast_query(given).await,
             InputKind::Conversation => self.conversation(fetch).await,
-            InputKind::Scratchpad => self.scratchpad(given).await,
+            InputKind::Scratchpad => self.scratchpad(fetch).await,
             InputKind::Cache => self.cached(fetch).await,
             InputKind::VectorStore => self.search_vectors(fetch).await,
             InputKind::Secret => self.secret_input(fetch).await,

@@ -1,5 +1,7 @@
 //! `scratchpad` and `cache`, read and written
 
+use std::time::Duration;
+
 use wf_backend::{
     Txn, layout,
     memory::{CacheEntry, Change, Memory},
@@ -31,10 +33,14 @@ impl Attempt<'_> {
         }
     }
 
-    /// Null if nothing was written.
-    pub(super) async fn scratchpad(&self, given: &Given) -> Done {
+    pub(super) async fn scratchpad(&self, Fetch { used, given, .. }: &Fetch<'_>) -> Done {
         let pad = self.pad(given);
-        Ok(self.stored(|| pad.read(&self.worker.backend)).await?.into())
+        match self.stored(|| pad.read(&self.worker.backend)).await? {
+            None if used.get("required").is_some() => Err(ErrorCode::NotFound
+                .because(format!("nothing was written as `{}`", given.text("key")))
+                .into()),
+            found => Ok(found.into()),
+        }
     }
 
     pub(super) async fn scratchpad_entry(&self, Parcel { given, value, key, .. }: &Parcel<'_>) -> Done {
@@ -84,7 +90,7 @@ impl Attempt<'_> {
         }
     }
 
-    pub(super) async fn put_entry(&self, key: &str, given: &Given, value: &Value) -> Done<()> {
+    async fn put_entry(&self, key: &str, given: &Given, value: &Value) -> Done<()> {
         let mut txn = Txn::default();
         txn.put(&layout::entries(), self.log.mask().text(key), &self.new_entry(given, value));
         Ok(self.stored(|| self.worker.backend.store.commit(txn.clone())).await.map(drop)?)
@@ -104,12 +110,8 @@ impl Attempt<'_> {
 
     pub(super) async fn cached(&self, Fetch { input, used, given, context, .. }: &Fetch<'_>) -> Done {
         let (key, fallback) = (given.text("key"), used.input("fallback"));
-        let is_fresh = |entry: &CacheEntry| {
-            !self.worker.backend.is_past(entry.expires_at)
-                && given.duration("ttl").is_none_or(|ttl| self.now().since(entry.at) <= ttl)
-        };
         match (self.entry(key).await?, fallback) {
-            (Some(entry), _) if is_fresh(&entry) => Ok(entry.value),
+            (Some(entry), _) if self.is_fresh(&entry, given.duration("ttl")) => Ok(entry.value),
             (Some(entry), _) if given.flag("stale_while_revalidate", false) => {
                 self.pending().refreshes.extend(fallback.map(|fallback| {
                     (input.name.clone(), fallback.clone(), given.clone(), (*context).clone())
@@ -123,23 +125,53 @@ impl Attempt<'_> {
         }
     }
 
+    fn is_fresh(&self, entry: &CacheEntry, ttl: Option<Duration>) -> bool {
+        !self.worker.backend.is_past(entry.expires_at)
+            && ttl.is_none_or(|ttl| self.now().since(entry.at) <= ttl)
+    }
+
+    async fn fresh_value(&self, key: &str, ttl: Option<Duration>) -> Done<Option<Value>> {
+        Ok(self.entry(key).await?.filter(|entry| self.is_fresh(entry, ttl)).map(|entry| entry.value))
+    }
+
+    /// The entry `key`, or else what `make` gives, which is then stored by the `ttl` and `tags` of `given`.
+    /// Tasks that miss it at once make it once.
+    pub(super) async fn entry_or(&self, key: &str, given: &Given, make: impl Future<Output = Done>) -> Done {
+        if let Some(value) = self.fresh_value(key, given.duration("ttl")).await? {
+            return Ok(value);
+        }
+        let making = async {
+            if let Some(value) = self.fresh_value(key, given.duration("ttl")).await? {
+                return Ok(value);
+            }
+            let value = make.await?;
+            if !value.is_null() {
+                self.put_entry(key, given, &value).await?;
+            }
+            Ok(value)
+        };
+        Box::pin(self.in_turn(&key, making)).await
+    }
+
     async fn refresh(&self, fallback: &Input, given: &Given, context: &Context) -> Done {
-        let value = self.value_of(fallback, context, false).await?;
+        let making = self.value_of(fallback, context, false);
         // Without a `ttl`, a plain value is only a default.
         let is_made =
             matches!(fallback.source, Source::Kind(_)) && !fallback.has(wf_workflow::kinds::traits::UNSTORED);
-        if !value.is_null() && (is_made || given.value("ttl").is_some()) {
-            self.put_entry(given.text("key"), given, &value).await?;
+        match is_made || given.value("ttl").is_some() {
+            true => self.entry_or(given.text("key"), given, making).await,
+            false => making.await,
         }
-        Ok(value)
     }
 
     /// Fetches the values that were used stale. A failure is for the next task that needs them to meet.
     pub async fn refresh_stale(&self) {
         let refreshes = std::mem::take(&mut self.pending().refreshes);
         for (name, fallback, given, context) in refreshes {
-            if let Err(Halt::Failed(error)) = self.refresh(&fallback, &given, &context).await {
-                self.log.note(&format!("`{name}` stays stale: {error}"));
+            match self.refresh(&fallback, &given, &context).await {
+                Err(Halt::Failed(error)) => self.log.note(&format!("`{name}` stays stale: {error}")),
+                Err(Halt::Ends(_)) => self.log.note(&format!("`{name}` is left for another task to refresh")),
+                Ok(_) => {}
             }
         }
     }

@@ -1,13 +1,16 @@
 //! A step whose outputs have kinds: its result is kept, and then they are delivered in order, each at most once.
 
-use std::path::PathBuf;
+use std::{
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
 
 use wf_backend::Txn;
 use wf_proto::{ErrorCode, Hash, Mask, Outcome, TaskError, Value};
 use wf_workflow::{
     Gathering,
     kinds::{Given, Kind, OutputKind, Use, traits},
-    plan::{Mock, Output, Parser, Step},
+    plan::{Mock, Name, Output, Parser, Step},
 };
 
 use super::{Done, Halt, digest};
@@ -21,6 +24,8 @@ pub struct Parcel<'a> {
     pub result: &'a Value,
     /// Of its `source`, or else the result.
     pub value: Value,
+    /// The file at its `path` was there before the task, which has left it alone.
+    pub is_untouched: bool,
     /// The same each time that it is tried.
     pub key: Hash,
     /// Hides the run's sensitive values.
@@ -30,7 +35,7 @@ pub struct Parcel<'a> {
 impl Parcel<'_> {
     /// For a service to know a repeat by.
     pub fn id(&self, attempt: &Attempt<'_>) -> String {
-        digest(&(attempt.site.idempotency_key(), &self.output.name)).as_str()[..32].to_owned()
+        digest(&(attempt.site.idempotency_key(), &self.key)).as_str()[..32].to_owned()
     }
 }
 
@@ -52,20 +57,25 @@ impl Attempt<'_> {
             if let Some(earlier) = earlier {
                 self.lay_out_kept_files().await?;
                 *self.said() = super::Said::from_value(earlier.at("said"));
+                self.pending().untouched = earlier.at("untouched").clone();
                 return Ok(earlier.at("result").clone());
             }
+            let before = self.files_before().await?;
             let result = match (self.run(step, checkpoint, left).await?, left.result.clone()) {
                 (Outcome::Completed { .. }, Some(result)) => result,
                 (other, _) => return Err(other.into()),
             };
             let files = self.left_files(&result).await?;
+            let untouched = before.into_iter().filter(|(_, file, stamp)| stamp_of(file) == Some(*stamp));
+            let untouched = super::texts(untouched.map(|(output, ..)| output));
+            self.pending().untouched = untouched.clone();
             if has_effects {
                 let said = self.said().to_value();
                 self.keep_files(&files).await?;
                 self.pin().await?;
                 self.keep_with(
                     &self.result_key(),
-                    &Value::object([("result", result.clone()), ("said", said)]),
+                    &Value::object([("result", result.clone()), ("said", said), ("untouched", untouched)]),
                     Txn::default(),
                 )
                 .await?;
@@ -100,6 +110,30 @@ impl Attempt<'_> {
     pub(super) fn usual_value(&self, result: &Value) -> Value {
         let prints = matches!(self.node.step(), Some(Step::Shell(shell)) if shell.parser == Parser::Text);
         result.get("stdout").filter(|_| prints).unwrap_or(result).clone()
+    }
+
+    /// Of the outputs that read a file if the task writes it, those whose file is there already.
+    async fn files_before(&self) -> Done<Vec<(Name, PathBuf, Stamp)>> {
+        let mut found = Vec::new();
+        for output in &self.node.outputs {
+            let used = output.of_kind(OutputKind::Artifact).or(output.of_kind(OutputKind::TestResult));
+            let Some(given) = used.and_then(|used| used.given(&self.context.root()).ok()) else { continue };
+            let Some(target) = given.maybe("path").and_then(|path| self.locate(path).ok()) else { continue };
+            let Some(stamp) = stamp_of(&target.on_disk) else { continue };
+            // A model cannot write it, so wf will; and a refusal had better come before the call is paid.
+            let is_replaced = self.node.prompt().is_some_and(|prompt| prompt.agency.is_none())
+                && output.of_kind(OutputKind::Artifact).is_some()
+                && output.when.is_none()
+                && given.maybe("storage").is_none_or(|storage| storage == "local")
+                && !given.flag("compress", false);
+            if is_replaced {
+                self.claim_files(vec![(&target, given.flag("overwrite", false))])
+                    .await
+                    .map_err(|error| output.at_fault(error))?;
+            }
+            found.push((output.name.clone(), target.on_disk, stamp));
+        }
+        Ok(found)
     }
 
     /// Those that its outputs will read, from the project's root. It is an error if a declared one is missing.
@@ -187,9 +221,15 @@ impl Attempt<'_> {
             return Ok(Some(delivered));
         }
         let mask = self.sensitive_mask(&left.packer.sensitive).await?;
-        Box::pin(self.deliver(&Parcel { output, used, given, result, value, key, mask: &mask }, left))
-            .await
-            .map(Some)
+        let is_untouched = self.pending().untouched.items().contains(&output.name.clone().into());
+        let parcel = Parcel { output, used, given, result, value, is_untouched, key, mask: &mask };
+        match (Box::pin(self.deliver(&parcel, left)).await, as_failed(&parcel)) {
+            (Err(Halt::Failed(error)), Some(failed)) if output.optional && !self.stop.is_cancelled() => {
+                self.log.note(&format!("the optional output `{}` was not delivered: {error}", output.name));
+                Ok(Some(self.log.mask().value(failed)))
+            }
+            (delivered, _) => delivered.map(Some),
+        }
     }
 
     /// With secrets masked.
@@ -242,6 +282,23 @@ impl Attempt<'_> {
             OutputKind::Diff => Ok(super::checks::diff(parcel)),
         }
     }
+}
+
+type Stamp = (u64, u64, i64, i64);
+
+/// It changes with any write.
+fn stamp_of(file: &Path) -> Option<Stamp> {
+    file.metadata().ok().map(|about| (about.ino(), about.len(), about.ctime(), about.ctime_nsec()))
+}
+
+/// For the kinds whose value can tell that they were not delivered.
+fn as_failed(Parcel { used, given, .. }: &Parcel<'_>) -> Option<Value> {
+    let status = match used.kind {
+        OutputKind::WebhookSent => ("delivery", Value::object([("status", "failed".into())])),
+        OutputKind::Notification => ("delivery_status", "failed".into()),
+        _ => return None,
+    };
+    Some(Value::object(used.kind.gives().iter().map(|name| (*name, given.at(name).clone())).chain([status])))
 }
 
 fn reaches_outside(used: &Use<OutputKind>, given: &Given) -> bool {

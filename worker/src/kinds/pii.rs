@@ -4,8 +4,11 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use regex::Regex;
 use wf_backend::{Guard, Txn, layout};
-use wf_proto::{ErrorCode, Value};
-use wf_workflow::plan::Source;
+use wf_proto::{ErrorCode, Mask, TaskError, Value};
+use wf_workflow::{
+    data,
+    plan::{Encoding, Source},
+};
 
 use super::{Done, digest, inputs::Fetch, invalid, texts};
 use crate::attempt::Attempt;
@@ -60,6 +63,25 @@ fn category_of(field: &str, wanted: &[&'static Category]) -> Option<&'static str
     wanted.iter().find(|category| category.field.is_match(&field)).map(|category| category.name)
 }
 
+/// The values of a text that is JSON or JSONL, as a file's may be.
+fn json_in(text: &str) -> Option<Vec<Value>> {
+    let text = Some(text).filter(|text| text.trim_start().starts_with(['{', '[']))?;
+    serde_json::Deserializer::from_str(text).into_iter().collect::<Result<_, _>>().ok()
+}
+
+/// An error may quote the data that was read.
+fn without_data(mut error: TaskError) -> TaskError {
+    if error.code == ErrorCode::Validation {
+        return error
+            .code
+            .because("its source does not fit; the cause is left out, as it would quote personal data");
+    }
+    let mut found = Found::new();
+    find(&error.message.as_str().into(), None, &ALL.each_ref(), &mut found);
+    Mask::of_values([&texts(found.into_keys())]).error(&mut error);
+    error
+}
+
 /// `known` is the category of the field that holds the value.
 fn find(value: &Value, known: Option<&'static str>, wanted: &[&'static Category], found: &mut Found) {
     match (value, known) {
@@ -79,7 +101,11 @@ fn find(value: &Value, known: Option<&'static str>, wanted: &[&'static Category]
         (Value::Text(_) | Value::Number(_), Some(category)) => {
             found.insert(value.to_string().trim().to_owned(), category);
         }
+        (Value::Text(text), None) if let Some(values) = json_in(text) => {
+            find(&values.into(), None, wanted, found)
+        }
         (Value::Text(text), None) => {
+            data::rows_in(text).iter().for_each(|rows| find(rows, None, wanted, found));
             for category in wanted {
                 let each = category.form.captures_iter(text).filter_map(|all| all.get(1).or(all.get(0)));
                 each.for_each(|text| _ = found.entry(text.as_str().to_owned()).or_insert(category.name));
@@ -103,6 +129,13 @@ fn replace(
                 (swap(name, false).into(), replace(field, known, wanted, swap))
             });
             each.collect::<wf_proto::Object>().into()
+        }
+        Value::Text(text)
+            if known.is_none()
+                && let Some(values) = json_in(text) =>
+        {
+            let lines = values.iter().map(|value| replace(value, None, wanted, swap).to_json());
+            lines.collect::<Vec<_>>().join("\n").into()
         }
         Value::Text(text) => swap(text, known.is_some()).into(),
         Value::Number(number) if known.is_some() => swap(&number.to_string(), true).into(),
@@ -175,7 +208,19 @@ impl Attempt<'_> {
 
     pub(super) async fn personal_data(&self, Fetch { input, used, given, context, key }: &Fetch<'_>) -> Done {
         let Some(source) = used.input("source") else { return invalid("it has no source") };
-        let (value, named) = (self.value_of(source, context, false).await?, given.texts("categories"));
+        let value = self.value_of(source, context, false).await.map_err(|halt| halt.map(without_data))?;
+        let is_encoded = match &source.source {
+            Source::File(file) => file.encoding == Encoding::Base64,
+            Source::Kind(_) => value
+                .items()
+                .iter()
+                .any(|item| item.at("data").as_str().is_some() && item.get("media_type").is_some()),
+            _ => false,
+        };
+        if is_encoded && given.flag("anonymize", false) {
+            return invalid("its source gives bytes, in which nothing can be replaced; give it text");
+        }
+        let named = given.texts("categories");
         let wanted: Vec<&Category> =
             ALL.iter().filter(|category| named.is_empty() || named.contains(&category.name)).collect();
         // One short line that is said to be a name or an address is that, whatever its form.

@@ -10,7 +10,7 @@ use wf_workflow::kinds::OutputKind;
 use super::{Done, outputs::Parcel, unfit};
 use crate::attempt::Attempt;
 
-/// Of the task's own conversation. It is empty where the result is from a mock or the cache.
+/// Of the task's own conversation. A result from the cache has only `text` and `thinking`, and a mocked one nothing.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Said {
     pub text: Option<String>,

@@ -21,6 +21,8 @@ const USUAL_TOP_K: usize = 5;
 
 /// By source, the content and metadata of each chunk.
 pub type Documents = IndexMap<String, Vec<(String, Value)>>;
+/// One of those, with a digest of its chunks.
+type Source = (String, u64, Vec<(String, Value)>);
 
 /// Pieces of at most `most` characters that end at a paragraph, a line or a word if they can, each with its first and last line.
 pub fn split(text: &str, most: usize) -> Vec<(&str, usize, usize)> {
@@ -156,7 +158,19 @@ impl Attempt<'_> {
         Ok(self.stored(|| self.worker.backend.vector_store(name)).await?)
     }
 
-    /// Embeds the sources that the store does not have just so. Each request's vectors are stored before the next is made.
+    /// Those that the store does not have just so.
+    async fn changed<'s>(&self, store: Option<&VectorStore>, all: &'s [Source]) -> Done<Vec<&'s Source>> {
+        let Some(store) = store else { return Ok(all.iter().collect()) };
+        let mut changed = Vec::new();
+        for some in all.chunks(LOOKED_UP_AT_ONCE) {
+            let names = || some.iter().map(|(source, ..)| source.clone()).collect();
+            let known = self.stored(|| self.worker.backend.source_digests(store, names())).await?;
+            let each = some.iter().zip(known).filter(|((_, digest, _), known)| *known != Some(*digest));
+            changed.extend(each.map(|(source, _)| source));
+        }
+        Ok(changed)
+    }
+
     /// Returns the number of chunks that were embedded.
     pub(super) async fn upsert(
         &self,
@@ -164,32 +178,25 @@ impl Attempt<'_> {
         named_model: Option<&str>,
         documents: Documents,
     ) -> Done<usize> {
-        let (backend, mut store) = (&self.worker.backend, self.vector_store(name).await?);
-        let (model, model_name) =
-            self.embedding_model(named_model, store.as_ref().map(|store| (name, store)))?;
-        let all: Vec<_> = documents
+        let store = self.vector_store(name).await?;
+        self.embedding_model(named_model, store.as_ref().map(|store| (name, store)))?;
+        let all: Vec<Source> = documents
             .into_iter()
             .map(|(source, chunks)| (source, Hash::short(&codec::encode(&chunks)), chunks))
             .collect();
-        let mut changed = Vec::new();
-        for some in all.chunks(LOOKED_UP_AT_ONCE) {
-            let known = match &store {
-                Some(store) => {
-                    self.stored(|| {
-                        backend
-                            .source_digests(store, some.iter().map(|(source, ..)| source.clone()).collect())
-                    })
-                    .await?
-                }
-                None => vec![None; some.len()],
-            };
-            changed.extend(
-                some.iter()
-                    .zip(known)
-                    .filter(|((_, digest, _), known)| *known != Some(*digest))
-                    .map(|(source, _)| source),
-            );
+        if self.changed(store.as_ref(), &all).await?.is_empty() {
+            return Ok(0);
         }
+        let digests: Vec<u64> = all.iter().map(|(_, digest, _)| *digest).collect();
+        self.in_turn(&(name, digests), Box::pin(self.embed_changed(name, named_model, &all))).await
+    }
+
+    /// Each request's vectors are stored before the next is made.
+    async fn embed_changed(&self, name: &str, named_model: Option<&str>, all: &[Source]) -> Done<usize> {
+        let (backend, mut store) = (&self.worker.backend, self.vector_store(name).await?);
+        let (model, model_name) =
+            self.embedding_model(named_model, store.as_ref().map(|store| (name, store)))?;
+        let changed = self.changed(store.as_ref(), all).await?;
         let texts: Vec<&String> =
             changed.iter().flat_map(|(.., chunks)| chunks).map(|(text, _)| text).collect();
         let mut texts = texts.into_iter().peekable();

@@ -2,8 +2,7 @@
 
 use std::time::Duration;
 
-use wf_backend::{Txn, layout, memory::CacheEntry};
-use wf_connectors::web::{Answer, Call, client_token};
+use wf_connectors::web::{Call, client_token};
 use wf_proto::{ErrorCode, Hash, Value};
 use wf_workflow::{Expression, kinds::Given};
 
@@ -28,8 +27,7 @@ fn with_headers(call: Call, headers: &Value) -> Call {
 }
 
 /// GraphQL reports its errors under status 200.
-fn body_of(request: &Given, answer: &Answer) -> Done {
-    let body = answer.value();
+fn without_errors(request: &Given, body: Value) -> Done {
     let errors = body.at("errors").items().iter().filter(|_| request.value("graphql").is_some());
     match errors.map(|error| error.get("message").unwrap_or(error).to_string()).collect::<Vec<_>>()[..] {
         [] => Ok(body),
@@ -59,7 +57,12 @@ impl Attempt<'_> {
             (_, Some(Value::Text(text))) => Call { body: text.as_bytes().into(), ..call }
                 .header("content-type", "text/plain; charset=utf-8"),
             (_, Some(fields)) if is_form => {
-                call.form(fields.fields().map(|(name, value)| (&**name, value.to_string())))
+                let pairs = fields
+                    .fields()
+                    .flat_map(|(name, value)| value.items().iter().map(move |item| (&**name, item)));
+                call.form(
+                    pairs.filter(|(_, item)| !item.is_null()).map(|(name, item)| (name, item.to_string())),
+                )
             }
             (_, Some(body)) => call.json(body),
             _ => call,
@@ -123,31 +126,15 @@ impl Attempt<'_> {
         };
         let entry =
             format!("api_call {}", digest(&(&call.method, &call.url, &call.body, asker, given.at("auth"))));
-        let calling = async {
-            let ttl = given.duration("cache");
-            if let Some(ttl) = ttl
-                && let Some(cached) = self.entry(&entry).await?
-                && self.now().since(cached.at) <= ttl
-            {
-                return Ok(cached.value);
-            }
+        let sending = async {
             let answer = self.try_call(key, used.retry(), is_harmless, call.send()).await?;
-            let body = self.log.mask().value(body_of(given, &answer)?);
-            if let Some(ttl) = ttl {
-                let (mut txn, at) = (Txn::default(), self.now());
-                txn.put(
-                    &layout::entries(),
-                    &entry,
-                    &CacheEntry {
-                        value: body.clone(),
-                        at,
-                        expires_at: Some(at + ttl),
-                        tags: vec!["api_call".into()],
-                    },
-                );
-                self.stored(|| self.worker.backend.store.commit(txn.clone())).await?;
-            }
-            Ok(body)
+            let body = if is_harmless { answer.body()? } else { answer.value() };
+            Ok(self.log.mask().value(without_errors(given, body)?))
+        };
+        let calling = async {
+            let Some(ttl) = given.value("cache") else { return sending.await };
+            let keeping = Given(Value::object([("ttl", ttl.clone()), ("tags", "api_call".into())]));
+            self.entry_or(&entry, &keeping, Box::pin(sending)).await
         };
         let body = if is_harmless { calling.await? } else { self.once(key, calling).await? };
         let value = extract(body, used.pointer("response.path"))?;
@@ -171,7 +158,7 @@ impl Attempt<'_> {
         let response = [
             ("status", u32::from(answer.status).into()),
             ("headers", Value::object(headers)),
-            ("body", body_of(&request, &answer)?),
+            ("body", without_errors(&request, answer.value())?),
             ("latency_ms", (answer.took.as_millis() as u64).into()),
         ];
         Ok(Value::object([

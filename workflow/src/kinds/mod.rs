@@ -81,6 +81,8 @@ pub enum Setting {
     Url(Template),
     Path(Template),
     SourcePath(Template),
+    /// An explicit `required: true`, on a kind that is otherwise content with nothing.
+    Required,
     Record(Vec<(Name, Setting)>),
     Records(Vec<Setting>),
     Sql(Template),

@@ -9,8 +9,8 @@ use crate::{
     Diagnostics, Plan,
     diagnostic::Diagnostic,
     kinds::{InputKind, OutputKind, Setting},
-    lower::{Notes, Stage},
-    plan::Node,
+    lower::{Mention, Notes, Stage},
+    plan::{Node, Parser, Step},
 };
 
 /// Marks what runs inside an `on_chunk`: the tasks that it holds, its tools and its fallbacks.
@@ -101,4 +101,15 @@ pub fn check(plan: &Plan, resolved: &Resolved<'_>, diagnostics: &mut Diagnostics
             _ => {}
         }
     }
+}
+
+/// Whether an output's `when` reads a name that its task's result cannot have either.
+pub fn is_unknown_to_when(node: &Node, mention: &Mention) -> bool {
+    let (Stage::Output(index), Some(name)) = (mention.stage, mention.path.first()) else { return false };
+    let fields: &[&str] = match node.step() {
+        Some(Step::Inputs) => &[],
+        Some(Step::Shell(shell)) if shell.parser == Parser::Text => &["stdout", "stderr", "exit_code"],
+        _ => return false,
+    };
+    !fields.contains(&&**name) && node.outputs[..index].iter().all(|earlier| *earlier.name != **name)
 }

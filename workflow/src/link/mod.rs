@@ -111,6 +111,13 @@ fn resolve<'n>(
     for mention in &notes[node].mentions {
         match (Names::new(plan, notes, node, mention.stage).resolve(mention, diagnostics), mention.form) {
             (Ok(found), _) => resolved.push((mention, found)),
+            (Err(diagnostic), Form::MustacheSection)
+                if kinds::is_unknown_to_when(&plan.nodes[node], mention) =>
+            {
+                diagnostics.push(
+                    diagnostic.help("`when` sees the inputs, the earlier outputs, `result` and its fields"),
+                )
+            }
             (Err(_), Form::MustacheSection) => {}
             // The list itself is mentioned too.
             (Err(_), _) if mention.path.iter().any(|name| name == ITEM) => {}

@@ -77,7 +77,34 @@ impl Lowering {
                 Some(())
             }
             InputKind::ApiCall => self.check_request(used, fields.span),
+            InputKind::Scratchpad => {
+                let is_required =
+                    fields.entry("required").is_some_and(|entry| entry.value.to_value() == true.into());
+                if let Setting::Record(settings) = &mut used.settings {
+                    settings.extend(is_required.then(|| ("required".into(), Setting::Required)));
+                }
+                Some(())
+            }
+            InputKind::Artifact => {
+                let uri = text("uri").unwrap_or_default();
+                let schemes = ["file", "http", "https", "s3", "gs", "az", "artifact"];
+                let is_known = uri.split_once("://").is_none_or(|(scheme, _)| schemes.contains(&scheme));
+                self.insist(
+                    is_known,
+                    span_of(fields, "uri"),
+                    "wf cannot read this",
+                    &format!("it reads {}", schemes.join(", ")),
+                )
+            }
+            InputKind::Database => self.check_query(used, span_of(fields, "query")),
             InputKind::UserApproval => {
+                let has_default = fields.entry("default").is_some();
+                self.insist(
+                    !has_default,
+                    span_of(fields, "default"),
+                    "only a person approves",
+                    "remove this; one that expires skips its task",
+                )?;
                 self.check_notices(at, used.records("notify"), span_of(fields, "notify"))
             }
             InputKind::UserChoice => {
@@ -88,6 +115,19 @@ impl Lowering {
                     span_of(fields, "choices"),
                     "there is nothing to choose",
                     "list the choices",
+                )?;
+                let values: Option<Vec<Value>> =
+                    used.records("choices").iter().map(|choice| choice.fixed("value")).collect();
+                let usual = fields.entry("default").map(|entry| entry.value.to_value()).unwrap_or_default();
+                let is_among = |values: Vec<Value>| {
+                    usual.items().iter().all(|each| each.is_null() || values.contains(each))
+                };
+                let fits = values.filter(|values| !values.is_empty()).is_none_or(is_among);
+                self.insist(
+                    fits,
+                    span_of(fields, "default"),
+                    "this is none of the `choices`",
+                    "give the `value` of one",
                 )
             }
             InputKind::CodeSearch if text("mode").as_deref() == Some("regex") => fields
@@ -118,6 +158,14 @@ impl Lowering {
         match used.kind {
             OutputKind::GitChange => {
                 let operation = text("operation");
+                let has_marks =
+                    text(&format!("{operation}.name")).contains([' ', '~', '^', ':', '?', '*', '[', '\\']);
+                self.insist(
+                    !has_marks,
+                    span_of(fields, &operation),
+                    "git takes no such `name`",
+                    "use letters, digits, `-`, `.` and `/`",
+                )?;
                 for key in ["commit", "branch", "tag", "push"] {
                     match fields.entry(key) {
                         None if key == operation && key != "push" => {
@@ -133,8 +181,37 @@ impl Lowering {
                 }
                 Some(())
             }
-            OutputKind::LogEntries if text("destination") == "file" => needs("path", "logs/run.jsonl"),
-            OutputKind::LogEntries if text("destination") == "service" => needs("url", "https://…"),
+            OutputKind::LogEntries => {
+                match &*text("destination") {
+                    "file" => needs("path", "logs/run.jsonl")?,
+                    "service" => needs("url", "https://…")?,
+                    _ => {}
+                }
+                for (key, destination) in [("path", "file"), ("url", "service"), ("secret_ref", "service")] {
+                    let fits = used.get(key).is_none() || used.may_be("destination", destination);
+                    self.insist(
+                        fits,
+                        span_of(fields, key),
+                        "this would have no effect",
+                        &format!("add `destination: {destination}`"),
+                    )?;
+                }
+                self.check_request(used, span_of(fields, "url"))
+            }
+            OutputKind::WebhookSent => self.check_request(used, span_of(fields, "url")),
+            OutputKind::TraceSpan => [("trace_id", 32), ("span_id", 16), ("parent_span_id", 16)]
+                .into_iter()
+                .try_for_each(|(key, length)| {
+                    let id = text(key);
+                    let fits = id.is_empty()
+                        || (id.len() == length && id.bytes().all(|byte| byte.is_ascii_hexdigit()));
+                    self.insist(
+                        fits,
+                        span_of(fields, key),
+                        "this is no id",
+                        &format!("give {length} hexadecimal digits"),
+                    )
+                }),
             OutputKind::ApiResponse => self.check_request(used.get("request")?, span_of(fields, "request")),
             OutputKind::Notification => self.check_channel(at, used, fields.span),
             OutputKind::ApprovalRequest => {
@@ -188,6 +265,16 @@ impl Lowering {
             format!("`[config.{namespace}]` has no `{missing}`"),
             "set it in wf.toml, or under `defaults`",
         )
+    }
+
+    /// One that has no value in it can be split now.
+    fn check_query(&mut self, used: &Setting, span: Span) -> Option<()> {
+        let Some(Setting::Sql(query)) = used.get("query") else { return Some(()) };
+        let params = if used.get("params").is_some() { used.fixed("params") } else { Some(Value::Null) };
+        match params.filter(|_| query.fixed().is_some()).map(|params| query.query(&Value::Null, &params)) {
+            Some(Err(error)) => self.fail(span, error.message, "correct the query, or its `params`"),
+            _ => Some(()),
+        }
     }
 
     fn check_request(&mut self, request: &Setting, span: Span) -> Option<()> {

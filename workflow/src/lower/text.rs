@@ -132,6 +132,13 @@ impl Lowering {
     /// An expression whose `$` is some value, so that it mentions nothing.
     pub(super) fn local_expression(&mut self, tree: &Tree) -> Option<Expression> {
         let source = self.text(tree, "an expression")?;
+        if source.starts_with("$..") {
+            return self.fail(
+                tree.span,
+                "`..` is a range here",
+                "for a field at any depth, write `$.**.NAME`",
+            );
+        }
         let expression = match Expression::parse(&source) {
             Ok(expression) => expression,
             Err(cause) => {

@@ -56,6 +56,8 @@ impl Template {
         let leaves = |&start: &usize| {
             path[start..].starts_with('/') || crate::normalize(Path::new(&path[start..])).is_none()
         };
+        // An empty value leaves no piece.
+        folders.extend((!takes_base && self.source.starts_with("{{") && self.raw.is_empty()).then_some(0));
         match folders.into_iter().find(leaves) {
             Some(_) => refuse(format!(
                 "a value leads `{path}` out of its folder; `| raw` allows that for a value that you trust"
@@ -93,6 +95,8 @@ enum Within {
     },
     Name(char),
     Comment(&'static str),
+    /// PostgreSQL's `$$…$$`.
+    Dollars,
 }
 
 struct Splitter<'a> {
@@ -129,6 +133,9 @@ impl Splitter<'_> {
                     "a value cannot be a name in SQL; `| raw` allows that for a value that you trust".into(),
                 );
             }
+            Within::Dollars => {
+                return refuse("a value cannot be bound between `$$`; use single quotes".into());
+            }
             Within::Comment(_) => {}
         }
         Ok(())
@@ -160,7 +167,11 @@ impl Splitter<'_> {
                     self.within = Within::Sql;
                     self.query.write(&rest[..length]);
                 }
-                Within::Name(_) | Within::Comment(_) => self.query.write(&rest[..length]),
+                Within::Dollars if rest.starts_with("$$") => {
+                    (length, self.within) = (2, Within::Sql);
+                    self.query.write("$$");
+                }
+                Within::Name(_) | Within::Comment(_) | Within::Dollars => self.query.write(&rest[..length]),
                 Within::Sql => length = self.token(rest, next)?,
             }
             rest = &rest[length..];
@@ -182,6 +193,7 @@ impl Splitter<'_> {
             _ => {
                 match rest.get(..2) {
                     Some("::") => length = 2,
+                    Some("$$") => (self.within, length) = (Within::Dollars, 2),
                     Some("--") => self.within = Within::Comment("\n"),
                     Some("/*") => (self.within, length) = (Within::Comment("*/"), 2),
                     _ if first == '\'' => {
@@ -235,6 +247,7 @@ mod tests {
             ("out/{{ n }}/{{ up }}", false),
             ("out/.{{ './x' }}", false),
             ("{{ '/etc' }}/x", false),
+            ("{{ '' }}/etc/x", false),
             ("out/{{ up | raw }}", true),
         ] {
             assert_eq!(parse(source).path(&context()).is_ok(), is_fine, "{source}");
@@ -260,6 +273,7 @@ mod tests {
                 "a::int = ? and b = ':id' and \"c:id\"",
                 "[null]",
             ),
+            ("select $$it's :a$$, {{ n }}", "null", "select $$it's :a$$, ?", "[5]"),
             ("a = ? and b = ? and c = $1", "[7, 8]", "a = ? and b = ? and c = ?", "[7,8,7]"),
             ("from {{ 'people' | raw }} where a = {{ '' }}", "null", "from people where a = ?", r#"[""]"#),
         ] {

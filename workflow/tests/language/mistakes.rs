@@ -277,6 +277,32 @@ const MISTAKES: &[(&str, &str, &str)] = &[
         "n",
         "it sees `error`",
     ),
+    (
+        "tasks: [{id: a, shell: x, outputs: {o: {type: event, event_type: e, when: stdot = '1'}}}]",
+        "stdot",
+        "`when` sees",
+    ),
+    ("tasks: [{id: a, shell: x, outputs: {o: {type: webhook_sent, url: hooks}}}]", "hooks", "https://"),
+    (
+        "tasks: [{id: a, shell: x, outputs: {o: {type: log_entries, path: x.log}}}]",
+        "x.log",
+        "destination: file",
+    ),
+    (
+        "tasks: [{id: a, inputs: {x: {type: user_choice, message: m, choices: [p, q], default: z}}}]",
+        "z",
+        "none of the",
+    ),
+    (
+        "tasks: [{id: a, inputs: {x: {type: user_approval, message: m, default: true}}}]",
+        "true",
+        "only a person",
+    ),
+    (
+        "tasks: [{id: a, inputs: {x: {type: database, connection: a.db, query: 'select :b', params: {c: 1}}}}]",
+        "",
+        "no value for `:b`",
+    ),
 ];
 
 #[test]
