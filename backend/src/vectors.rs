@@ -1,14 +1,17 @@
 //! Vector stores. The store holds each source's chunks; a process that searches keeps a copy, and reads only what has changed.
 
-use std::collections::{BTreeSet, HashMap};
+use std::{collections::BTreeSet, panic::resume_unwind, thread};
 
 use bytes::Bytes;
+use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use wf_proto::{Value, codec};
 
 use crate::{Backend, Cursor, Guard, Result, Txn, Write, layout};
 
 const READ_AT_ONCE: usize = 512;
+/// Fewer sources are not worth a thread.
+const LEAST_SHARE: usize = 2048;
 /// Sums of this many products side by side, which the compiler turns into vector instructions.
 const LANES: usize = 16;
 
@@ -36,7 +39,8 @@ pub struct Chunk {
 pub struct Index {
     id: u64,
     cursor: Cursor,
-    sources: HashMap<String, Vec<Chunk>>,
+    /// In the order that they were read, and so lie in memory.
+    sources: IndexMap<String, Vec<Chunk>>,
 }
 
 /// The bytes of a vector in the same direction, of length 1.
@@ -62,16 +66,11 @@ impl Chunk {
     }
 }
 
-/// Those of `chunks` that are nearest to `query`, nearest first, each with its cosine similarity.
-pub fn nearest<'c, S: Ord>(
-    chunks: impl Iterator<Item = (S, &'c Chunk)>,
-    query: &[f32],
-    most: usize,
-) -> Vec<(f32, S, &'c Chunk)> {
-    let query = unit(query);
-    let mut scored: Vec<_> =
-        chunks.map(|(source, chunk)| (dot(&chunk.vector, &query), source, chunk)).collect();
-    let order = |a: &(f32, S, &Chunk), b: &(f32, S, &Chunk)| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1));
+/// A cosine similarity, what a chunk was selected as, and the chunk.
+type Scored<'c, S> = (f32, S, &'c Chunk);
+
+fn best<S: Ord>(mut scored: Vec<Scored<'_, S>>, most: usize) -> Vec<Scored<'_, S>> {
+    let order = |a: &Scored<'_, S>, b: &Scored<'_, S>| b.0.total_cmp(&a.0).then_with(|| a.1.cmp(&b.1));
     if scored.len() > most {
         scored.select_nth_unstable_by(most, order);
         scored.truncate(most);
@@ -81,14 +80,41 @@ pub fn nearest<'c, S: Ord>(
 }
 
 impl Index {
-    pub fn chunks(&self) -> impl Iterator<Item = (&str, &Chunk)> {
-        self.sources.iter().flat_map(|(source, chunks)| chunks.iter().map(move |chunk| (&**source, chunk)))
+    /// Nearest first, searched on all cores. `select` gets each chunk with its source, and gives what it counts as, if anything.
+    pub fn nearest<'c, S: Ord + Send, I: IntoIterator<Item = S>>(
+        &'c self,
+        query: &[f32],
+        most: usize,
+        select: impl Fn(&'c str, &'c Chunk) -> I + Sync,
+    ) -> Vec<Scored<'c, S>> {
+        let (query, count) = (unit(query), self.sources.len());
+        let share = count.div_ceil(thread::available_parallelism().map_or(1, usize::from)).max(LEAST_SHARE);
+        let search = |start: usize| {
+            let mut scored = Vec::new();
+            for (source, chunks) in &self.sources[start..count.min(start + share)] {
+                for chunk in chunks {
+                    scored.extend(
+                        select(source, chunk).into_iter().map(|it| (dot(&chunk.vector, &query), it, chunk)),
+                    );
+                }
+            }
+            best(scored, most)
+        };
+        let found = thread::scope(|scope| {
+            let others: Vec<_> =
+                (share..count).step_by(share).map(|start| scope.spawn(move || search(start))).collect();
+            let others = others
+                .into_iter()
+                .flat_map(|other| other.join().unwrap_or_else(|panic| resume_unwind(panic)));
+            search(0).into_iter().chain(others).collect()
+        });
+        best(found, most)
     }
 
     pub async fn catch_up(&mut self, backend: &Backend, store: &VectorStore) -> Result<()> {
         let [table, _, changes] = layout::vectors(store.id);
         if self.id != store.id {
-            let (cursor, mut sources) = (backend.store.end_of(&changes).await?, HashMap::new());
+            let (cursor, mut sources) = (backend.store.end_of(&changes).await?, IndexMap::new());
             backend
                 .store
                 .scan(&table, |source, bytes| Ok(_ = sources.insert(source, codec::decode(&bytes)?)))
@@ -154,5 +180,19 @@ impl Backend {
         let mut txn = Txn { writes: layout::vectors(store.id).map(Write::Clear).into(), ..Txn::default() };
         txn.delete(&layout::vector_stores(), name);
         self.store.commit(txn).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn all_shares_of_a_large_index_are_searched() {
+        let (count, at) = (3 * LEAST_SHARE + 1, |number: usize| [1.0, number as f32 / 10_000.0]);
+        let chunk = |number| (format!("{number}"), vec![Chunk::new(Value::Null, Value::Null, &at(number))]);
+        let index = Index { sources: (0..count).map(chunk).collect(), ..Index::default() };
+        let all = index.nearest(&[0.0, 1.0], usize::MAX, |source, _| source.parse::<usize>().ok());
+        assert!(all.iter().map(|(_, number, _)| *number).eq((0..count).rev()));
     }
 }

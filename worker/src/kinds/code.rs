@@ -13,7 +13,6 @@ use globset::{GlobBuilder, GlobSet};
 use grep_regex::RegexMatcherBuilder;
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, sinks::Bytes};
 use ignore::{WalkBuilder, WalkState};
-use wf_backend::vectors::nearest;
 use wf_connectors::syntax::SyntaxQuery;
 use wf_proto::{ErrorCode, Hash, TaskError, Value, limits};
 use wf_workflow::{
@@ -241,10 +240,9 @@ impl Attempt<'_> {
         let Some(store) = self.vector_store(&name).await? else { return Ok(Vec::new().into()) };
         let (query, index) =
             (self.embed_query(&model, &store, given.text("query")).await?, self.index(&name, &store).await?);
-        let candidates = index.chunks().flat_map(|(source, chunk)| {
-            places.get(source).into_iter().flatten().map(move |place| (*place, chunk))
-        });
-        let scored = nearest(candidates, &query, given.count("limit").unwrap_or(SEMANTIC_LIMIT))
+        let most = given.count("limit").unwrap_or(SEMANTIC_LIMIT);
+        let scored = index
+            .nearest(&query, most, |source, _| places.get(source).into_iter().flatten().copied())
             .into_iter()
             .map(|(score, place, _)| {
                 let fields = pieces.items()[place].fields().map(|(name, value)| (&**name, value.clone()));

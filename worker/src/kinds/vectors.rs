@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use indexmap::IndexMap;
 use tokio::sync::OwnedRwLockReadGuard;
-use wf_backend::vectors::{Chunk, Index, VectorStore, nearest};
+use wf_backend::vectors::{Chunk, Index, VectorStore};
 use wf_proto::{ErrorCode, Hash, Model, Provider, Value, codec, model::Request};
 use wf_workflow::kinds::Given;
 
@@ -281,17 +281,15 @@ impl Attempt<'_> {
         );
         let searching = aside(move || {
             let filter = given.at("filter");
-            let is_wanted = |(source, chunk): &(&str, &Chunk)| {
+            let is_wanted = |source: &str, chunk: &Chunk| {
                 filter.fields().all(|(field, wanted)| match chunk.metadata.get(field) {
-                    None if &**field == "source" => passes(&(*source).into(), wanted) == Ok(true),
+                    None if &**field == "source" => passes(&source.into(), wanted) == Ok(true),
                     value => passes(value.unwrap_or(&Value::Null), wanted) == Ok(true),
                 })
             };
-            let found = nearest(
-                index.chunks().filter(is_wanted),
-                &query,
-                given.count("top_k").unwrap_or(USUAL_TOP_K),
-            );
+            let most = given.count("top_k").unwrap_or(USUAL_TOP_K);
+            let found =
+                index.nearest(&query, most, |source, chunk| is_wanted(source, chunk).then_some(source));
             let (least, include) = (
                 given.at("threshold").as_f64().unwrap_or(f64::MIN),
                 given.texts_or("include", &["content", "metadata", "score", "source"]),

@@ -1,6 +1,6 @@
 //! What kinds mean across tasks.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 
 use wf_proto::NodeId;
 
@@ -73,7 +73,45 @@ pub fn readers_and_writers(plan: &Plan) -> Vec<(NodeId, NodeId)> {
     pairs
 }
 
-pub fn check(plan: &Plan, resolved: &Resolved<'_>, diagnostics: &mut Diagnostics) {
+/// What a task declares, and could not use.
+fn check_uses(plan: &Plan, notes: &[Notes], diagnostics: &mut Diagnostics) {
+    let mut models = HashMap::new();
+    for (id, node) in plan.nodes.iter().enumerate() {
+        let mut refuse = |message: String, help: &str| {
+            diagnostics.push(Diagnostic::error(message).at(notes[id].span).help(help))
+        };
+        if node.has_output(OutputKind::Skip) && plan.task_in_graph(id) != Some(id) {
+            refuse(
+                "an item or a round has no tasks beside it to skip".into(),
+                "let a task after the map or loop decide",
+            );
+        }
+        if node.inputs_of_kind(InputKind::ModelConfig).count() > 1 {
+            refuse("a prompt takes one `model_config`".into(), "merge them");
+        }
+        let readers =
+            node.input_kinds().filter(|used| used.kind == InputKind::VectorStore).map(|used| &used.settings);
+        for used in
+            readers.chain(node.outputs_of_kind(OutputKind::VectorEmbedding).map(|(_, used)| &used.settings))
+        {
+            let model =
+                used.fixed("embedding_model").and_then(|name| plan.models.resolve(name.as_str()).ok());
+            let Some((store, model)) = used.fixed("store").zip(model.map(|model| model.to_string())) else {
+                continue;
+            };
+            let first = models.entry(store.to_string()).or_insert(model.clone());
+            if *first != model {
+                refuse(
+                    format!("the store `{store}` is used with both {first} and {model}"),
+                    "give it one `embedding_model`",
+                );
+            }
+        }
+    }
+}
+
+pub fn check(plan: &Plan, notes: &[Notes], resolved: &Resolved<'_>, diagnostics: &mut Diagnostics) {
+    check_uses(plan, notes, diagnostics);
     for (mention, found) in resolved.iter().flatten() {
         match found {
             Found::Task { task, read } if mention.stage != Stage::Close => {

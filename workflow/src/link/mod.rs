@@ -83,7 +83,7 @@ pub fn link(lowering: Lowering) -> (Plan, Diagnostics) {
     let spans = edges::connect(&mut plan, &notes, &resolved, &references, &mut diagnostics);
     let is_acyclic = cycles::report(&plan, &notes, &spans, &mut diagnostics);
     agents::check(&plan, &notes, &mut diagnostics);
-    kinds::check(&plan, &resolved, &mut diagnostics);
+    kinds::check(&plan, &notes, &resolved, &mut diagnostics);
     typing::check(&plan, &notes, &resolved, &mut diagnostics);
 
     for (node, own) in notes.iter().enumerate().filter(|(_, own)| !own.missing_files.is_empty()) {

@@ -303,6 +303,16 @@ const MISTAKES: &[(&str, &str, &str)] = &[
         "",
         "no value for `:b`",
     ),
+    (
+        "tasks: [{id: a, inputs: {l: [1]}, task: {shell: x, outputs: {o: {type: skip}}}}]",
+        "",
+        "no tasks beside it",
+    ),
+    (
+        "tasks: [{id: a, inputs: {x: {type: vector_store, store: s, query: q, embedding_model: openai/a}}, outputs: {o: {type: vector_embedding, store: s, embedding_model: openai/b}}}]",
+        "",
+        "both openai/a and openai/b",
+    ),
 ];
 
 #[test]
