@@ -9,6 +9,7 @@ mod executor;
 mod fields;
 mod files;
 mod inputs;
+mod kind_placing;
 mod kind_rules;
 mod kinds;
 mod outputs;
