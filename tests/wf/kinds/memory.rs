@@ -161,7 +161,7 @@ fn personal_data_is_found_in_files_and_kept_out_of_errors(mut sandbox: Sandbox) 
     let _server = api(&mut sandbox, |_, _| reply(200, json!({"name": "Lovelace"})));
     sandbox
         .file("a.json", r#"[{"name": "Zo\u00eb Lovelace", "plan": "gold"}]"#)
-        .file("a.csv", "\u{feff}Name;Phone\r\nAda Lovelace;5550100\r\n");
+        .file("a.csv", "\u{feff}Customer\r\nName;Phone\r\nAda Lovelace;5550100;ragged\r\n");
     let run = |source: &str| {
         let input = format!("{{type: pii, anonymize: true, source: {source}}}");
         sandbox

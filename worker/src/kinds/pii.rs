@@ -1,14 +1,11 @@
 //! `pii`: personal data is found by its form or by its field's name, and masked or replaced.
 
-use std::{collections::BTreeMap, sync::LazyLock};
+use std::{cmp::Reverse, collections::BTreeMap, sync::LazyLock};
 
 use regex::Regex;
 use wf_backend::{Guard, Txn, layout};
 use wf_proto::{ErrorCode, Mask, TaskError, Value};
-use wf_workflow::{
-    data,
-    plan::{Encoding, Source},
-};
+use wf_workflow::plan::{Encoding, Source};
 
 use super::{Done, digest, inputs::Fetch, invalid, texts};
 use crate::attempt::Attempt;
@@ -16,6 +13,8 @@ use crate::attempt::Attempt;
 const SALT: &str = "pseudonym-salt";
 /// A shorter name would be found inside too many words.
 const SHORTEST_NAME: usize = 3;
+/// A table's header is looked for among so many.
+const HEADER_LINES: usize = 20;
 
 /// Each category, the words that its fields have, and its form in free text. Where that has a group, the group counts.
 const CATEGORIES: [(&str, &str, &str); 5] = [
@@ -69,6 +68,37 @@ fn json_in(text: &str) -> Option<Vec<Value>> {
     serde_json::Deserializer::from_str(text).into_iter().collect::<Result<_, _>>().ok()
 }
 
+/// For a text that is a table. Unlike a table that is read for its values, it may be ragged or have anything above it.
+fn find_in_columns(text: &str, wanted: &[&'static Category], found: &mut Found) {
+    const SEPARATORS: [char; 4] = [',', ';', '\t', '|'];
+    let categories = |line: &str| {
+        let names = line.split(SEPARATORS).map(|name| name.trim_matches(['"', ' ']));
+        let each =
+            names.map(|name| (name.split_whitespace().count() <= 3).then(|| category_of(name, wanted)));
+        each.collect::<Option<Vec<_>>>().filter(|all| all.iter().any(Option::is_some))
+    };
+    let lines = text.split_inclusive(['\r', '\n']).take(HEADER_LINES).scan(0, |end, line| {
+        *end += line.len();
+        Some((line, *end)).filter(|_| *end < text.len())
+    });
+    let headers = lines.filter_map(|(line, end)| Some((categories(line.trim_end())?, line, end)));
+    let Some((columns, line, end)) =
+        headers.min_by_key(|(columns, ..)| Reverse(columns.iter().flatten().count()))
+    else {
+        return;
+    };
+    let separator = line.chars().find(|c| SEPARATORS.contains(c)).unwrap_or(',') as u8;
+    let rows = csv::ReaderBuilder::new()
+        .delimiter(separator)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(&text.as_bytes()[end..]);
+    for row in rows.into_records().flatten() {
+        let cells = row.iter().zip(&columns).filter(|(cell, _)| cell.contains(char::is_alphanumeric));
+        found.extend(cells.filter_map(|(cell, category)| Some((cell.trim().to_owned(), (*category)?))));
+    }
+}
+
 /// An error may quote the data that was read.
 fn without_data(mut error: TaskError) -> TaskError {
     if error.code == ErrorCode::Validation {
@@ -105,7 +135,7 @@ fn find(value: &Value, known: Option<&'static str>, wanted: &[&'static Category]
             find(&values.into(), None, wanted, found)
         }
         (Value::Text(text), None) => {
-            data::rows_in(text).iter().for_each(|rows| find(rows, None, wanted, found));
+            find_in_columns(text, wanted, found);
             for category in wanted {
                 let each = category.form.captures_iter(text).filter_map(|all| all.get(1).or(all.get(0)));
                 each.for_each(|text| _ = found.entry(text.as_str().to_owned()).or_insert(category.name));

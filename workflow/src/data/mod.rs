@@ -133,10 +133,3 @@ pub(crate) fn parse_yaml(path: &Path, text: &str) -> Result<Value, String> {
 pub fn lines(text: &str) -> Value {
     text.lines().filter(|line| !line.trim().is_empty()).map(Value::from).collect()
 }
-
-/// The rows of a text that is CSV, by the looks of its first line.
-pub fn rows_in(text: &str) -> Option<Value> {
-    let header = text.split_once('\n')?.0.split([',', ';', '\t']);
-    let is_name = |cell: &str| cell.len() <= 40 && cell.split_whitespace().count() <= 3;
-    header.into_iter().all(is_name).then(|| table::parse(text, None).ok())?
-}
