@@ -190,8 +190,10 @@ fn walk(root: &Path, start: &Path) -> Result<BTreeMap<PathBuf, SnapshotEntry>> {
 fn named_by_inputs(root: &Path, plan: &Plan, rows: &[Object]) -> Result<BTreeMap<PathBuf, SnapshotEntry>> {
     let mut entries = BTreeMap::new();
     for (id, node) in plan.nodes.iter().enumerate() {
-        let inputs = || node.inputs.iter().flat_map(Input::and_inner);
-        let sources = inputs()
+        let sources = node
+            .inputs
+            .iter()
+            .flat_map(Input::and_inner)
             .filter_map(|input| if let Source::File(file) = &input.source { Some(file) } else { None });
         // A nested workflow's parameters are not known yet.
         let known = if plan.graph_around(id).0 == ROOT { rows } else { &[Object::new()] };

@@ -22,6 +22,7 @@ use crate::{
     attempt::{Attempt, stopped},
     delivery::Yield,
     kinds::{Done, Halt},
+    pattern,
 };
 
 /// A task that waits for an identical one asks again after a quarter of that one's time so far, within these.
@@ -214,7 +215,9 @@ fn code_digest(mut files: Vec<PathBuf>, bases: &[&Path]) -> Vec<u64> {
 /// More than are there: any name that is imported may be a module, and so may each package around it.
 fn imported_files(source: &str, file: &Path, bases: &[&Path]) -> Vec<PathBuf> {
     static IMPORT: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?m)(?:^|[;:])[ \t]*(?:from[ \t]+(\.*)([\w.]*)[ \t]+)?import[ \t]+(\([^)]*\)|(?:\\\r?\n|[^\n;#])+)").expect("the pattern is a constant")
+        pattern(
+            r"(?m)(?:^|[;:])[ \t]*(?:from[ \t]+(\.*)([\w.]*)[ \t]+)?import[ \t]+(\([^)]*\)|(?:\\\r?\n|[^\n;#])+)",
+        )
     });
     let mut files = Vec::new();
     for found in IMPORT.captures_iter(source) {

@@ -11,9 +11,9 @@ use wf_connectors::{
     web::{self, Call},
 };
 use wf_proto::{ErrorCode, Hash, Packer, Query, RunId, TaskError, Value, limits, model::Attachment};
-use wf_workflow::{data, decode_text, kinds::Given, plan::Encoding, read_bytes};
+use wf_workflow::{data, kinds::Given, plan::Encoding, read_bytes};
 
-use super::{Done, aside, digest, inputs::Fetch, invalid, outputs::Parcel, unfit};
+use super::{Done, as_text, aside, digest, inputs::Fetch, invalid, missing, outputs::Parcel, unfit};
 use crate::attempt::Attempt;
 
 const PDF: &str = "application/pdf";
@@ -31,8 +31,8 @@ fn decoded(text: &str) -> String {
     percent_decode_str(text).decode_utf8_lossy().into_owned()
 }
 
-fn missing<T>(uri: &str) -> Done<T> {
-    Err(ErrorCode::NotFound.because(format!("there is no `{uri}`")).into())
+fn absent<T>(uri: &str) -> Done<T> {
+    missing(format!("there is no `{uri}`"))
 }
 
 /// Takes the content out of a value that a model is to see, so that a prompt which prints it does not send it twice.
@@ -57,10 +57,7 @@ fn present(
     if uri.ends_with(".gz") && extract != Some("raw") && bytes.starts_with(b"\x1f\x8b") {
         bytes = web::gunzip(&bytes).map_err(|error| error.within(format_args!("`{uri}`")))?;
     }
-    let text = || {
-        decode_text(&bytes)
-            .and_then(|text| if text.contains('\0') { Err("it is not text".into()) } else { Ok(text) })
-    };
+    let text = || as_text(&bytes);
     let extract = match extract {
         Some("text") | None if media_type == PDF => {
             return pdf::text(&bytes).map(Value::from).map_err(refuse);
@@ -94,7 +91,7 @@ impl Attempt<'_> {
     /// The content, and the media type if its source tells one.
     async fn load(&self, uri: &str, is_raw: bool) -> Done<(Vec<u8>, Option<String>)> {
         match uri.split_once("://").unwrap_or(("file", uri)) {
-            ("file", path) if !self.site.folder.join(decoded(path)).exists() => missing(uri),
+            ("file", path) if !self.site.folder.join(decoded(path)).exists() => absent(uri),
             ("file", path) => Ok((
                 read_bytes(&self.site.folder.join(decoded(path)), &limits::VALUE_BYTES)
                     .or_else(|cause| invalid(format!("`{uri}`: {cause}")))?,
@@ -112,7 +109,7 @@ impl Attempt<'_> {
                         return Ok((backend.values.joined(&chunks).await?, Some(media_type)));
                     }
                 }
-                missing(uri)
+                absent(uri)
             }
             ("http" | "https", _) => {
                 let answer = self.try_call(&digest(&uri), None, true, Call::new("GET", uri).send()).await?;
@@ -281,14 +278,7 @@ impl Attempt<'_> {
             _ if !given.flag("dereference", false) => {
                 Ok(Value::object([("target", target.into()), ("uri", uri.as_str().into())]))
             }
-            "cache" => match self
-                .entry(&decoded(place))
-                .await?
-                .filter(|entry| !self.worker.backend.is_past(entry.expires_at))
-            {
-                Some(entry) => Ok(entry.value),
-                None => missing(&uri),
-            },
+            "cache" => self.fresh_value(&decoded(place), None).await?.map_or_else(|| absent(&uri), Ok),
             "database" => self.referred_rows(place).await,
             _ => self.fetch_artifact(&uri, &Given::default()).await,
         }

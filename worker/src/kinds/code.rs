@@ -20,7 +20,7 @@ use wf_workflow::{
     plan::Node,
 };
 
-use super::{Done, aside, inputs::Fetch, invalid, only, texts, vectors};
+use super::{Done, as_text, aside, inputs::Fetch, invalid, only, texts, vectors};
 use crate::{attempt::Attempt, locked, process::command_in, shell::Captured, tools::Confines};
 
 const SEMANTIC_CHUNK: usize = 1000;
@@ -48,7 +48,7 @@ pub fn glob_set(patterns: &[&str], is_loose: bool) -> Result<GlobSet, TaskError>
 }
 
 fn text_of(file: &Path) -> Option<String> {
-    wf_workflow::read_text(file, &limits::VALUE_BYTES).ok().filter(|text| !text.contains('\0'))
+    as_text(&wf_workflow::read_bytes(file, &limits::VALUE_BYTES).ok()?).ok()
 }
 
 impl Tree {

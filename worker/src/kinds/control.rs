@@ -7,7 +7,7 @@ use wf_workflow::{
     plan::path_matches,
 };
 
-use super::{Done, outputs::Parcel, texts};
+use super::{Done, missing, outputs::Parcel, texts};
 use crate::attempt::Attempt;
 
 /// A routing key holds 255 bytes.
@@ -120,12 +120,10 @@ impl Attempt<'_> {
             }
         }
         if let Some(id) = named.filter(|_| reached.is_empty()) {
-            return Err(ErrorCode::NotFound
-                .because(format!(
-                    "there is no run `{id}`{}",
-                    pattern.map(|pattern| format!(" of `{pattern}`")).unwrap_or_default()
-                ))
-                .into());
+            return missing(format!(
+                "there is no run `{id}`{}",
+                pattern.map(|pattern| format!(" of `{pattern}`")).unwrap_or_default()
+            ));
         }
         self.delivered(
             key,

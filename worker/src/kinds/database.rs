@@ -2,13 +2,13 @@
 
 use wf_backend::Txn;
 use wf_connectors::sql::{Database, OnConflict, Write};
-use wf_proto::{ErrorCode, Query, TaskError, Value};
+use wf_proto::{Query, TaskError, Value};
 use wf_workflow::{
     kinds::{Given, Setting},
     plan::Connection,
 };
 
-use super::{Done, inputs::Fetch, invalid, outputs::Parcel, unfit};
+use super::{Done, inputs::Fetch, invalid, missing, outputs::Parcel, unfit};
 use crate::attempt::Attempt;
 
 impl Attempt<'_> {
@@ -30,7 +30,7 @@ impl Attempt<'_> {
         let Some(file) = Connection::sqlite_file(&url) else { return Ok(Database::Server(url)) };
         let path = folder.join(file);
         if !path.is_file() {
-            return Err(ErrorCode::NotFound.because(format!("there is no SQLite file `{file}`")).into());
+            return missing(format!("there is no SQLite file `{file}`"));
         }
         // What a query wrote to a worker's copy would be lost.
         Ok(Database::File { is_writable: writes || !self.place.is_copy() || file.starts_with('/'), path })

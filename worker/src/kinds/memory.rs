@@ -6,14 +6,14 @@ use wf_backend::{
     Txn, layout,
     memory::{CacheEntry, Change, Memory},
 };
-use wf_proto::{ErrorCode, Value};
+use wf_proto::Value;
 use wf_workflow::{
     Context,
     kinds::Given,
     plan::{Input, Source},
 };
 
-use super::{Done, Halt, inputs::Fetch, outputs::Parcel, texts, unfit};
+use super::{Done, Halt, inputs::Fetch, missing, outputs::Parcel, texts, unfit};
 use crate::attempt::Attempt;
 
 impl Attempt<'_> {
@@ -36,9 +36,9 @@ impl Attempt<'_> {
     pub(super) async fn scratchpad(&self, Fetch { used, given, .. }: &Fetch<'_>) -> Done {
         let pad = self.pad(given);
         match self.stored(|| pad.read(&self.worker.backend)).await? {
-            None if used.get("required").is_some() => Err(ErrorCode::NotFound
-                .because(format!("nothing was written as `{}`", given.text("key")))
-                .into()),
+            None if used.get("required").is_some() => {
+                missing(format!("nothing was written as `{}`", given.text("key")))
+            }
             found => Ok(found.into()),
         }
     }
@@ -75,7 +75,7 @@ impl Attempt<'_> {
         Ok(value)
     }
 
-    pub(super) async fn entry(&self, key: &str) -> Done<Option<CacheEntry>> {
+    async fn entry(&self, key: &str) -> Done<Option<CacheEntry>> {
         let table = layout::entries();
         Ok(self.stored(|| self.worker.backend.store.get(&table, key)).await?)
     }
@@ -119,9 +119,7 @@ impl Attempt<'_> {
                 Ok(entry.value)
             }
             (_, Some(fallback)) => self.refresh(fallback, given, context).await,
-            _ => Err(ErrorCode::NotFound
-                .because(format!("nothing is cached as `{key}`; give it a `fallback` or a `default`"))
-                .into()),
+            _ => missing(format!("nothing is cached as `{key}`; give it a `fallback` or a `default`")),
         }
     }
 
@@ -130,7 +128,7 @@ impl Attempt<'_> {
             && ttl.is_none_or(|ttl| self.now().since(entry.at) <= ttl)
     }
 
-    async fn fresh_value(&self, key: &str, ttl: Option<Duration>) -> Done<Option<Value>> {
+    pub(super) async fn fresh_value(&self, key: &str, ttl: Option<Duration>) -> Done<Option<Value>> {
         Ok(self.entry(key).await?.filter(|entry| self.is_fresh(entry, ttl)).map(|entry| entry.value))
     }
 

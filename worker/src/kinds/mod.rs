@@ -87,6 +87,16 @@ fn invalid<T>(cause: impl Into<String>) -> Done<T> {
     Err(ErrorCode::InvalidInput.because(cause).into())
 }
 
+fn missing<T>(cause: String) -> Done<T> {
+    Err(ErrorCode::NotFound.because(cause).into())
+}
+
+/// Refuses bytes that are UTF-8 only by chance.
+fn as_text(bytes: &[u8]) -> Result<String, String> {
+    let text = wf_workflow::decode_text(bytes)?;
+    if text.contains('\0') { Err("it is not text".into()) } else { Ok(text) }
+}
+
 fn unfit<T>(cause: impl Into<String>) -> Done<T> {
     Err(ErrorCode::Validation.because(cause).into())
 }

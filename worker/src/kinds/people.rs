@@ -3,12 +3,9 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use wf_backend::{Guard, Txn, files::write_whole, layout};
 use wf_proto::{ErrorCode, Hash, Outcome, Pause, Timestamp, Value, codec, first_line, format_duration};
-use wf_workflow::{
-    decode_text,
-    kinds::{Given, InputKind, Inquiry, Reply},
-};
+use wf_workflow::kinds::{Given, InputKind, Inquiry, Reply};
 
-use super::{Done, digest, inputs::Fetch, outputs::Parcel};
+use super::{Done, as_text, digest, inputs::Fetch, outputs::Parcel};
 use crate::attempt::Attempt;
 
 /// The value of a `user_approval`, or the end of its task.
@@ -162,8 +159,7 @@ impl Attempt<'_> {
         let (folder, path) = folder
             .map_err(|error| ErrorCode::Execution.because(format!("cannot lay out {name}: {error}")))?;
         self.pending().uploads.push(folder);
-        let (text, about) =
-            (decode_text(&bytes).ok().filter(|text| !text.contains('\0')), ["name", "media_type", "size"]);
+        let (text, about) = (as_text(&bytes).ok(), ["name", "media_type", "size"]);
         let data = text.is_none().then(|| BASE64_STANDARD.encode(&bytes));
         let more =
             [("path", path.display().to_string().into()), ("content", text.into()), ("data", data.into())];

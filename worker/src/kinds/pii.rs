@@ -8,7 +8,7 @@ use wf_proto::{ErrorCode, Mask, TaskError, Value};
 use wf_workflow::plan::{Encoding, Source};
 
 use super::{Done, digest, inputs::Fetch, invalid, texts};
-use crate::attempt::Attempt;
+use crate::{attempt::Attempt, pattern};
 
 const SALT: &str = "pseudonym-salt";
 /// A shorter name would be found inside too many words.
@@ -44,11 +44,10 @@ struct Category {
 }
 
 static ALL: LazyLock<[Category; 5]> = LazyLock::new(|| {
-    let compile = |pattern: &str| Regex::new(pattern).expect("the patterns are constants");
     CATEGORIES.map(|(name, field, form)| Category {
         name,
-        field: compile(&format!("(^|_)({field})(_|$)")),
-        form: compile(form),
+        field: pattern(&format!("(^|_)({field})(_|$)")),
+        form: pattern(form),
     })
 });
 
@@ -56,8 +55,7 @@ static ALL: LazyLock<[Category; 5]> = LazyLock::new(|| {
 type Found = BTreeMap<String, &'static str>;
 
 fn category_of(field: &str, wanted: &[&'static Category]) -> Option<&'static str> {
-    static WORD: LazyLock<Regex> =
-        LazyLock::new(|| Regex::new(r"(\p{Ll})(\p{Lu})|[ -]").expect("the pattern is a constant"));
+    static WORD: LazyLock<Regex> = LazyLock::new(|| pattern(r"(\p{Ll})(\p{Lu})|[ -]"));
     let field = WORD.replace_all(field, "${1}_$2").to_lowercase();
     wanted.iter().find(|category| category.field.is_match(&field)).map(|category| category.name)
 }

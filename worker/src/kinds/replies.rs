@@ -8,7 +8,7 @@ use wf_proto::{Usage, Value, model::ToolCall};
 use wf_workflow::kinds::OutputKind;
 
 use super::{Done, outputs::Parcel, unfit};
-use crate::attempt::Attempt;
+use crate::{attempt::Attempt, pattern};
 
 /// Of the task's own conversation. A result from the cache has only `text` and `thinking`, and a mocked one nothing.
 #[derive(Default, Serialize, Deserialize)]
@@ -40,10 +40,6 @@ impl Said {
             .or_else(|| inside("think"))
             .map_or(("", text), |(thinking, rest)| (thinking.trim(), rest.trim_start()))
     }
-}
-
-fn pattern(source: &str) -> Regex {
-    Regex::new(source).expect("the pattern is a constant")
 }
 
 fn reasoning(thinking: &str, result: &Value) -> Value {

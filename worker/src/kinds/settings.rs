@@ -1,17 +1,13 @@
 //! `config`, `environment`, `seed`, `run_context` and `mcp_resource`
 
-use wf_proto::{ErrorCode, Hash, Object, Value, environment};
+use wf_proto::{Hash, Object, Value, environment};
 use wf_workflow::{kinds::Given, plan::ROOT};
 
-use super::{Done, inputs::Fetch, only};
+use super::{Done, inputs::Fetch, missing, only};
 use crate::{attempt::Attempt, tools::mcp::Server};
 
 /// Every model's API takes one below this.
 const SEEDS: u64 = 1 << 31;
-
-fn missing<T>(cause: String) -> Done<T> {
-    Err(ErrorCode::NotFound.because(cause).into())
-}
 
 pub fn environment(given: &Given, is_optional: bool) -> Done {
     let read = |name: &str| match environment::variable(name) {
