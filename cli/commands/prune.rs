@@ -43,9 +43,9 @@ pub async fn prune(invocation: &Invocation, args: PruneArgs) -> Result<Exit> {
             };
             only.push(id);
         }
-        let cutoff = Timestamp(
-            client.backend.store.now().0.saturating_sub(age.as_micros().try_into().unwrap_or(i64::MAX)),
-        );
+        // With no age, it must not matter whether this process's idea of the store's clock lags behind the scheduler's.
+        let now = if age.is_zero() { i64::MAX } else { client.backend.store.now().0 };
+        let cutoff = Timestamp(now.saturating_sub(age.as_micros().try_into().unwrap_or(i64::MAX)));
         pruned = client.backend.prune(cutoff, &only, args.dry_run).await?;
     }
     let which = if age.is_zero() {
