@@ -1,6 +1,6 @@
 //! Large blobs in a bucket of a real S3-compatible server.
 
-use std::{fs, net::TcpStream, process::Command};
+use std::{fs, process::Command};
 
 use crate::support::{
     Sandbox, json,
@@ -37,8 +37,8 @@ pub fn start_seaweed(sandbox: &mut Sandbox) -> (Daemon, u16) {
         command.args([format!("-{part}.port={port}"), format!("-{part}.port.grpc={}", free_port())]);
         port
     });
-    let daemon = Daemon::start(&mut command, &folder);
-    wait_until("SeaweedFS listens", || TcpStream::connect(("127.0.0.1", s3)).is_ok());
+    let mut daemon = Daemon::start(&mut command, &folder);
+    daemon.wait_for_port(s3, &folder);
     wait_until("the bucket is there", || {
         server::request("POST", &format!("127.0.0.1:{filer}"), "/buckets/flows/").0 == 201
     });
@@ -84,6 +84,7 @@ fn large_values_and_files_go_through_the_bucket_and_are_pruned_from_it() {
     }
     with("AWS_SECRET_ACCESS_KEY", "hunter3", &["doctor"]).exits(4).prints("s3://flows/blobs").lacks("hunter");
     sandbox.wf(&["prune", "last"]).exits(0);
+    assert_eq!(sandbox.wf(&["list", "--json"]).json(), json!([]));
     // A snapshot's files are held for an hour, for a submit that may be under way.
     assert_eq!(objects(), 1);
 }

@@ -50,7 +50,7 @@ pub fn address_of(node: &Process) -> String {
 }
 
 #[track_caller]
-fn wait_for_metrics(address: &str, lines: &[&str]) {
+pub fn wait_for_metrics(address: &str, lines: &[&str]) {
     for line in lines {
         wait_until(line, || request("GET", address, "/metrics").1.lines().any(|known| known == *line));
     }
@@ -165,6 +165,10 @@ async fn results_are_published_for_whoever_binds_to_them() {
         json!({"run_id": "good", "task": "a", "attempt": 1, "outputs": {"result": {"stdout": "hi"}}}),
     )
     .await;
+    sandbox.flow("tasks: [{id: a, shell: echo 7, outputs: {e: {type: event, event_type: sold, routing_key: orders.eu}}}]");
+    sandbox.wf(&["run", "flow.yaml", "--run-id", "emits"]).exits(0);
+    assert_next("event.orders.eu", json!({"event_type": "sold", "payload": "7"})).await;
+    assert_next("completed.emits", json!({"task": "a"})).await;
     sandbox.flow("tasks: [{id: a, shell: exit 3}]").wf(&["run", "flow.yaml", "--run-id", "bad"]).exits(1);
     assert_next("failed.bad", json!({"status": "failed", "error": {"code": "execution"}})).await;
     sandbox.flow(

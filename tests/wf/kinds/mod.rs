@@ -8,6 +8,7 @@ mod memory;
 mod messages;
 mod people;
 mod real_servers;
+mod records;
 mod streams;
 mod web;
 

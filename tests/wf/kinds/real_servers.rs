@@ -1,6 +1,6 @@
 //! The kinds against real servers, which `ops/test` installs. Each test starts its own, and uses it in both modes.
 
-use std::{fs, net::TcpStream, os::unix::fs::PermissionsExt, process::Command};
+use std::{fs, os::unix::fs::PermissionsExt, process::Command};
 
 use tempfile::TempDir;
 
@@ -25,10 +25,7 @@ fn serve(script: &str) -> ((Daemon, TempDir), u16) {
     let mut command = Command::new("bash");
     command.args(["-ec", script]).env("PORT", port.to_string()).env("HOME", folder.path());
     let mut daemon = Daemon::start(&mut command, folder.path());
-    wait_until("the server listens", || {
-        assert!(!daemon.has_exited(), "{}", fs::read_to_string(folder.path().join("log")).unwrap());
-        TcpStream::connect(("127.0.0.1", port)).is_ok()
-    });
+    daemon.wait_for_port(port, folder.path());
     ((daemon, folder), port)
 }
 

@@ -10,6 +10,7 @@ in_both_modes!(
     graphql_sends_variables_and_fails_on_errors,
     reads_are_retried_and_writes_are_not_repeated,
     a_cached_call_is_made_once,
+    an_artifact_with_a_cache_key_is_downloaded_once,
     a_body_is_read_as_its_type_says,
     secrets_come_from_aws_and_azure,
     artifacts_go_to_google_and_azure,
@@ -152,6 +153,20 @@ fn a_body_is_read_as_its_type_says(mut sandbox: Sandbox) {
     );
     call("bytes'").exits(1).says("`artifact`");
     call("broken'").exits(1).says("broken JSON");
+}
+
+fn an_artifact_with_a_cache_key_is_downloaded_once(mut sandbox: Sandbox) {
+    let body = String::from_utf8(pdf("Pay now")).unwrap();
+    let server = api(&mut sandbox, move |_, _| Response {
+        status: 200,
+        headers: vec![("content-type", "application/pdf")],
+        body: body.clone(),
+    });
+    sandbox.flow("tasks: [{id: a, inputs: {x: {type: artifact, uri: '{{ env.API_URL }}/terms', cache_key: terms}}}]\noutputs: {x: $.tasks.a.outputs.x}");
+    for _ in 0..2 {
+        assert_eq!(sandbox.run().json(), json!({"x": "Pay now"}));
+    }
+    assert_eq!(server.requests().len(), 1);
 }
 
 fn a_cached_call_is_made_once(mut sandbox: Sandbox) {

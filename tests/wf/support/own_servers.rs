@@ -18,9 +18,10 @@ use tempfile::TempDir;
 use super::wait_until;
 
 /// Below the ports that the system hands out, so that nothing takes it while its server is down.
+/// The one after it is left out, as Vault takes that too.
 pub fn free_port() -> u16 {
     static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(10_000..24_000).into());
-    let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed));
+    let mut ports = std::iter::repeat_with(|| NEXT.fetch_add(2, Ordering::Relaxed));
     ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
 
@@ -41,8 +42,17 @@ impl Daemon {
         )
     }
 
-    pub fn has_exited(&mut self) -> bool {
-        self.0.try_wait().unwrap().is_some()
+    /// Fails with its log if it exits first.
+    #[track_caller]
+    pub fn wait_for_port(&mut self, port: u16, folder: &Path) {
+        wait_until("the server listens", || {
+            assert!(
+                self.0.try_wait().unwrap().is_none(),
+                "{}",
+                fs::read_to_string(folder.join("log")).unwrap()
+            );
+            TcpStream::connect(("127.0.0.1", port)).is_ok()
+        });
     }
 }
 
