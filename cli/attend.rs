@@ -3,12 +3,13 @@
 use std::{ffi::OsString, process::Stdio};
 
 use wf_backend::RunLock;
-use wf_client::{Client, Error, Result, Run, Settings};
+use wf_client::{Client, Error, Result, Run, Scribe, Settings};
 use wf_proto::{RunId, RunState, RunStatus, SlotKind};
 
 use crate::{asking, engine::Engine, exit::Exit, progress, report, signals::StopSignals, terminal};
 
 const PATIENCE: std::time::Duration = std::time::Duration::from_secs(5);
+const MARK_EVERY: std::time::Duration = std::time::Duration::from_millis(50);
 
 pub struct Attendance<'a> {
     pub client: &'a Client,
@@ -90,6 +91,7 @@ impl Attendance<'_> {
                 ["detached", self.run.as_str(), "--slots", &slots, "--state-dir"].map(Into::into).into();
             arguments.push(self.settings.state_dir.clone().into());
             arguments.extend(self.command.iter().flat_map(|command| ["--command".into(), command.into()]));
+            arguments.extend(self.settings.library.choices.has_no_markers.then(|| "--no-markers".into()));
             // It inherits the lock, so the run is never seen without an owner.
             let spawn = |program| {
                 std::process::Command::new(program)
@@ -167,10 +169,34 @@ impl Attendance<'_> {
                 ));
             }
         };
-        tokio::select! {
-            ended = self.follow(stays) => ended.map(Some).inspect_err(tell_how_to_return),
-            () = signals.next() => Ok(None),
+        let mut scribe = Scribe::new(self.settings.library.choices.has_no_markers);
+        let ended = tokio::select! {
+            ended = self.follow(stays) => ended.map(Some).inspect_err(tell_how_to_return)?,
+            () = signals.next() => None,
+            never = self.keep_marking(&mut scribe) => match never {},
+        };
+        // A signal ends the command promptly, even while the store is away.
+        let patience = if ended.is_some() { std::time::Duration::MAX } else { PATIENCE };
+        if let Ok(warnings) =
+            tokio::time::timeout(patience, scribe.catch_up(self.client, &self.run, true)).await
+        {
+            warnings?.into_iter().for_each(|warning| terminal::warn(terminal::harmless(&warning)));
         }
+        Ok(ended)
+    }
+
+    async fn keep_marking(&self, scribe: &mut Scribe) -> std::convert::Infallible {
+        let mut pause = MARK_EVERY;
+        while !scribe.is_idle {
+            tokio::time::sleep(pause).await;
+            let began = std::time::Instant::now();
+            // Whoever waits for the run reports a store that is away.
+            let warnings = scribe.catch_up(self.client, &self.run, false).await.unwrap_or_default();
+            warnings.into_iter().for_each(|warning| terminal::warn(terminal::harmless(&warning)));
+            // A large run is read less often.
+            pause = MARK_EVERY.max(3 * began.elapsed());
+        }
+        std::future::pending().await
     }
 
     async fn conclude(&self, ended: Option<Run>) -> Result<Exit> {

@@ -13,6 +13,16 @@ use wf_proto::{FileEvent, Hash, OutputFile, RunId, codec};
 
 use crate::{Backend, Cursor, Error, Result, layout, persist};
 
+/// Prompts, replies and logs are nobody else's business, nor git's.
+pub fn make_state_folder(folder: &Path) -> std::io::Result<()> {
+    use std::os::unix::fs::DirBuilderExt;
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    if folder.read_dir()?.next().is_none() {
+        std::fs::write(folder.join(".gitignore"), "*\n")?;
+    }
+    Ok(())
+}
+
 /// Makes its folders too. Nobody sees the file half written.
 pub fn write_whole(target: &Path, bytes: &[u8], mode: Option<u32>) -> std::io::Result<()> {
     let (folder, mut builder) = (target.parent().unwrap_or(target), tempfile::Builder::new());

@@ -26,6 +26,11 @@ pub fn tasks(run: &RunId) -> Name {
     format!("run/{run}/tasks").into()
 }
 
+/// Table: what a session needs of the `TaskRecord`s that resumes have replaced, as `END PATH`.
+pub fn earlier(run: &RunId) -> Name {
+    format!("run/{run}/earlier").into()
+}
+
 /// Table: the deliveries under way, by token, each with its `Claim` or none.
 pub fn deliveries(run: &RunId) -> Name {
     format!("run/{run}/deliveries").into()
@@ -100,7 +105,7 @@ pub fn budgets(owner: &RunId) -> Name {
 pub fn all_of(id: &RunId) -> impl Iterator<Item = Name> {
     [run, tasks, deliveries, sensitive, pages, files, written, journal, budgets, output, events]
         .into_iter()
-        .chain([kept, questions, signals, artifacts, git, memories])
+        .chain([kept, questions, signals, artifacts, git, memories, earlier])
         .map(|name| name(id))
 }
 
@@ -179,12 +184,18 @@ pub fn blob_owners() -> Name {
     "blob-owners".into()
 }
 
-/// Table: under [`BUCKET`], the URL that large blobs have gone to.
+/// Table: under [`BUCKET`], the URL that large blobs have gone to; under [`EPOCH`], a number that is drawn anew after each prune.
 pub fn settings() -> Name {
     "settings".into()
 }
 
 pub const BUCKET: &str = "bucket";
+pub const EPOCH: &str = "epoch";
+
+/// Log of the runs that an index of sessions would not know to read: those resumed, or stored late. A prune clears it.
+pub fn revisions() -> Name {
+    "revisions".into()
+}
 
 /// Table: for each `--each` that a command attends, until when `wf prune` spares it.
 pub fn attended() -> Name {

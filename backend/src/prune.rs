@@ -105,6 +105,8 @@ impl Backend {
         let memories = self.store.table::<()>(&layout::memories(id)).await?;
         txn.writes.extend(memories.into_keys().map(|log| Write::Clear(log.into())));
         txn.delete(&layout::listening(), id.as_str());
+        txn.delete(&layout::settings(), layout::EPOCH);
+        txn.writes.push(Write::Clear(layout::revisions()));
         txn.writes.push(Write::Unindex(layout::run_ids(), id.to_string()));
         txn.writes.push(Write::Unindex(layout::run_times(), layout::run_time_key(spec.created_at, id)));
         Ok(self.store.commit(txn).await?.then(|| id.clone()))

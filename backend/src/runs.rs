@@ -3,10 +3,14 @@
 use std::collections::BTreeMap;
 
 use wf_proto::{
-    Command, Hash, Inbound, Mask, Packer, RunId, RunSpec, RunState, RunStatus, TaskRecord, Value, codec,
+    Command, Hash, Inbound, Mask, Packer, RunId, RunSpec, RunState, RunStatus, TaskRecord, Timestamp, Value,
+    codec,
 };
 
 use crate::{Backend, Guard, Result, Txn, Write, layout};
+
+/// A run that takes longer than this from its `created_at` into the store is listed among the revisions.
+pub const LATE_SUBMIT: std::time::Duration = std::time::Duration::from_secs(2);
 
 impl Txn {
     /// Wakes those who wait for the run.
@@ -47,11 +51,17 @@ impl Backend {
         if spec.listens {
             txn.put(&layout::listening(), run.as_str(), &spec.workflow);
         }
-        let nonce = spec.nonce;
+        let (nonce, created_at) = (spec.nonce, spec.created_at);
         let start = Inbound::Start { run: run.clone(), spec: Box::new(spec), checked };
         txn.append(&layout::inbox(&self.partition(run)), &start);
-        Ok(self.store.commit(txn).await?
-            || self.run(run).await?.is_some_and(|(stored, _)| stored.nonce == nonce))
+        let is_new = self.store.commit(txn).await?
+            || self.run(run).await?.is_some_and(|(stored, _)| stored.nonce == nonce);
+        if is_new && self.store.now().since(created_at) > LATE_SUBMIT {
+            let mut late = Txn::default();
+            late.append(&layout::revisions(), run);
+            self.store.commit(late).await?;
+        }
+        Ok(is_new)
     }
 
     /// Puts the lazy writes on disk.
@@ -132,6 +142,32 @@ impl Backend {
     pub async fn runs_starting_with(&self, prefix: &str, limit: usize) -> Result<Vec<RunId>> {
         let ids = self.store.range(&layout::run_ids(), prefix, limit).await?;
         Ok(ids.iter().filter_map(|id| id.parse().ok()).collect())
+    }
+
+    /// It tells this store from others, and from itself before runs were pruned.
+    pub async fn epoch(&self) -> Result<u64> {
+        let table = layout::settings();
+        loop {
+            if let Some(epoch) = self.store.get(&table, layout::EPOCH).await? {
+                return Ok(epoch);
+            }
+            let mut txn = Txn::guarded([Guard::Absent(table.clone(), layout::EPOCH.into())]);
+            txn.put(&table, layout::EPOCH, &fastrand::u64(1..));
+            self.store.commit(txn).await?;
+        }
+    }
+
+    /// Those that were submitted at `time` or later.
+    pub async fn runs_since(&self, time: Timestamp) -> Result<Vec<RunId>> {
+        let (oldest, mut limit) = (format!("{:020}", time.0), 64);
+        loop {
+            let mut keys = self.store.range(&layout::run_times(), "", limit).await?;
+            keys.retain(|key| *key >= oldest);
+            if keys.len() < limit {
+                return Ok(keys.iter().filter_map(|key| key.split_once(' ')?.1.parse().ok()).collect());
+            }
+            limit *= 8;
+        }
     }
 
     /// Newest first.

@@ -13,7 +13,7 @@ use crate::Result;
 pub type Name = Arc<str>;
 
 /// A position in a log. Later entries have greater cursors, and the default is before all.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, serde::Deserialize)]
 pub struct Cursor(pub(crate) u64, pub(crate) u64);
 
 #[derive(Debug, Clone, PartialEq)]

@@ -15,6 +15,7 @@ mod resume;
 mod run;
 mod server;
 mod services;
+mod sessions;
 mod status;
 mod steer;
 mod templates;
@@ -31,7 +32,7 @@ use wf_client::{Answer, Client, Error, Overrides, Result, Run, Services, Setting
 use wf_proto::{Project, RunSpec, trace::Tracer};
 
 use crate::{
-    args::{Cli, Command, SlotArgs},
+    args::{Cli, Command, Loading, Markers, SlotArgs},
     engine::Engine,
     exit::Exit,
     terminal,
@@ -54,14 +55,20 @@ pub async fn run(cli: Cli, tracer: Tracer) -> Result<Exit> {
     };
     let plain = with_slots(&SlotArgs::default());
     match cli.command {
-        Command::Run(args) => run::run(with_slots(&args.slots), args).await,
-        Command::Validate { files, format } => validate::validate(&plain, &files, format),
+        Command::Run(args) => {
+            run::run(with_slots(&args.slots).loading(&args.loading).marking(args.markers), args).await
+        }
+        Command::Validate { files, loading, format } => {
+            validate::validate(&plain.loading(&loading), &files, format)
+        }
+        Command::History { file, paging } => sessions::history(&plain, &file, &paging).await,
+        Command::Sessions(args) => sessions::sessions(&plain, args).await,
         Command::List { limit, format } => list::list(&plain, limit, format).await,
         Command::Status { run, format } => status::status(&plain, &run.name, format).await,
         Command::Logs { run, task, follow, format } => {
             logs::logs(&plain, &run.name, task.as_deref(), follow, format).await
         }
-        Command::Wait { run, .. } => steer::wait(&plain, &run.name).await,
+        Command::Wait { run, markers, .. } => steer::wait(&plain.marking(markers), &run.name).await,
         Command::Cancel { run } => steer::cancel(&plain, &run).await,
         Command::Approve(args) => answer::decide(&plain, args, true).await,
         Command::Reject(args) => answer::decide(&plain, args, false).await,
@@ -79,20 +86,24 @@ pub async fn run(cli: Cli, tracer: Tracer) -> Result<Exit> {
         Command::Audit(args) => memory::audit(&plain, &args).await,
         Command::Events(args) => memory::events(&plain, &args).await,
         Command::Forget { memory } => memory::forget(&plain, memory).await,
-        Command::Resume(args) => resume::resume(with_slots(&args.slots), args).await,
-        Command::Visualize { subject, format } => visualize::visualize(&plain, &subject, format).await,
+        Command::Resume(args) => resume::resume(with_slots(&args.slots).marking(args.markers), args).await,
+        Command::Visualize { subject, format, loading } => {
+            visualize::visualize(&plain.loading(&loading), &subject, format).await
+        }
         Command::Test(args) => test::test(&plain, args).await,
         Command::Agents { action, format } => agents::agents(&plain, action, format),
         Command::Templates { action, format } => templates::templates(&plain, action, format),
         Command::Thoughts { action, format } => thoughts::thoughts(action, format),
         Command::Schema => terminal::print(init::schema()).map(|()| Exit::Done),
         Command::Init { folder } => init::init(&folder),
-        Command::Detached { run, command, slots } => steer::detached(&with_slots(&slots), run, command).await,
+        Command::Detached { run, command, markers, slots } => {
+            steer::detached(&with_slots(&slots).marking(markers), run, command).await
+        }
         Command::Scheduler(service) => services::scheduler(&plain, &service).await,
         Command::Worker { pools, slots, service } => {
             services::worker(&with_slots(&slots), pools, &service).await
         }
-        Command::Server(args) => server::server(with_slots(&args.slots), args).await,
+        Command::Server(args) => server::server(with_slots(&args.slots).loading(&args.loading), args).await,
         Command::Workers(format) => workers::workers(&plain, format).await,
         Command::Doctor(format) => doctor::doctor(&plain, format).await,
         Command::Prune(args) => prune::prune(&plain, args).await,
@@ -109,6 +120,18 @@ fn shown(path: &Path) -> String {
 }
 
 impl Invocation {
+    fn loading(mut self, Loading { default_agent, workflow }: &Loading) -> Self {
+        let choices = &mut self.overrides.choices;
+        choices.default_agent = default_agent.as_ref().map(|name| name.trim_start_matches('@').to_owned());
+        choices.workflow.clone_from(workflow);
+        self
+    }
+
+    fn marking(mut self, markers: Markers) -> Self {
+        self.overrides.choices.has_no_markers = markers.no_markers;
+        self
+    }
+
     /// The settings of the project around the current folder.
     fn settings(&self) -> Result<Settings> {
         Settings::load(&wf_client::state_project(&here()?), &self.overrides)

@@ -47,6 +47,10 @@ pub async fn prune(invocation: &Invocation, args: PruneArgs) -> Result<Exit> {
         let now = if age.is_zero() { i64::MAX } else { client.backend.store.now().0 };
         let cutoff = Timestamp(now.saturating_sub(age.as_micros().try_into().unwrap_or(i64::MAX)));
         pruned = client.backend.prune(cutoff, &only, args.dry_run).await?;
+        if !args.dry_run && !pruned.runs.is_empty() {
+            // It holds their errors too.
+            _ = std::fs::remove_file(settings.state_dir.join(wf_backend::sessions::SessionIndex::FILE));
+        }
     }
     let which = if age.is_zero() {
         String::new()

@@ -9,9 +9,16 @@ use crate::{args::Drawing, diagram::Diagram, exit::Exit, terminal};
 
 pub async fn visualize(invocation: &Invocation, subject: &str, format: Drawing) -> Result<Exit> {
     let file = Path::new(subject);
-    let looks_like_file =
-        subject.contains('/') || file.extension().is_some_and(|end| end == "yaml" || end == "yml");
-    let diagram = if looks_like_file || file.is_file() || wf_client::workflow_file(file) != file {
+    let looks_like_file = subject.contains('/')
+        || file
+            .extension()
+            .is_some_and(|end| ["yaml", "yml", "md", "bmad"].iter().any(|known| end == *known));
+    let diagram = if looks_like_file
+        || file.is_file()
+        || file.join(wf_workflow::package::MANIFEST).exists()
+        || file.join("workflow.graph.json").exists()
+        || wf_client::workflow_file(file) != file
+    {
         Diagram::of(&Submission::load(file, &invocation.overrides)?.0.plan, &[])
     } else {
         let (_, client, run) = invocation.find(subject).await?;

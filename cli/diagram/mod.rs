@@ -1,5 +1,6 @@
 //! A workflow as boxes and arrows. A task that runs many times, as in a map, is one box with counts.
 
+mod sections;
 mod svg;
 mod text;
 
@@ -9,7 +10,7 @@ use wf_client::TaskView;
 use wf_proto::{NodeId, TaskStatus};
 use wf_workflow::{
     Expression, Plan,
-    plan::{Body, EdgeKind, Graph, Machine, child_path},
+    plan::{Body, EdgeKind, Graph, Machine, SectionRole, child_path},
 };
 
 use crate::{commands::dry_run::describe, terminal::one_line};
@@ -29,6 +30,8 @@ struct Shape {
     /// It chooses or joins others, and does no work.
     is_control: bool,
     status: Option<TaskStatus>,
+    /// The headings that it stands under, outermost first.
+    groups: Vec<String>,
 }
 
 struct Arrow {
@@ -47,6 +50,12 @@ struct Builder<'a> {
 }
 
 impl Shape {
+    /// For a format that draws no frames around groups.
+    fn lines_with_group(&self) -> Vec<String> {
+        let group = self.groups.last().map(|group| one_line(&format!("in {group}"), WIDEST_TEXT));
+        self.lines.iter().cloned().chain(group).collect()
+    }
+
     fn fill(&self) -> &'static str {
         match self.status {
             Some(TaskStatus::Completed) => "#c8e6c9",
@@ -109,8 +118,10 @@ impl Builder<'_> {
     fn task(&mut self, path: &str, task: NodeId) -> usize {
         let (plan, own) = (self.plan, self.diagram.boxes.len());
         let node = &plan.nodes[task];
-        let mut lines = vec![path.to_owned(), describe(plan, task)];
-        lines.extend(node.when.as_ref().map(|when| format!("when {}", when.source())));
+        let mut lines = node.section.as_deref().map(sections::lines).unwrap_or_else(|| {
+            let when = node.when.as_ref().map(|when| format!("when {}", when.source()));
+            [path.to_owned(), describe(plan, task)].into_iter().chain(when).collect()
+        });
         lines.extend(self.tally(task));
         let urgency = |status: &&TaskStatus| {
             [TaskStatus::Completed, TaskStatus::Failed, TaskStatus::Running]
@@ -134,8 +145,10 @@ impl Builder<'_> {
             .collect();
         self.diagram.boxes.push(Shape {
             lines,
-            is_control: matches!(node.body, Body::Choice(_) | Body::Join(_)),
+            is_control: matches!(node.body, Body::Choice(_) | Body::Join(_))
+                || node.is(|section| section.role != SectionRole::Work),
             status,
+            groups: node.section.as_ref().map(|section| section.groups.clone()).unwrap_or_default(),
         });
         match &plan.nodes[inner].body {
             Body::Graph(graph) => self.graph(&inner_path, graph, Some(own)),
@@ -147,6 +160,9 @@ impl Builder<'_> {
 
     fn graph(&mut self, path: &str, graph: &Graph, holder: Option<usize>) {
         let plan = self.plan;
+        if graph.tasks.iter().all(|&task| plan.nodes[task].section.is_some()) {
+            return self.sections(path, graph, holder);
+        }
         let mut boxes = HashMap::new();
         let (hooks, tasks): (Vec<_>, Vec<_>) =
             plan.in_order(graph).into_iter().partition(|&task| plan.nodes[task].is_hook());
@@ -205,6 +221,7 @@ impl Builder<'_> {
                         lines: vec![one_line(&name, 200)],
                         is_control: true,
                         status: None,
+                        groups: Vec::new(),
                     }),
                 }
                 let is_only = state.next.len() == 1;

@@ -69,7 +69,8 @@ impl Diagram {
             height: lines.len() as f64 * LINE + PADDING,
             ..Place::default()
         };
-        let mut places: Vec<Place> = self.boxes.iter().map(|shape| sized(&shape.lines)).collect();
+        let mut places: Vec<Place> =
+            self.boxes.iter().map(|shape| sized(&shape.lines_with_group())).collect();
         let mut forward: Vec<&Arrow> = self.arrows.iter().filter(|arrow| arrow.from < arrow.to).collect();
         forward.sort_by_key(|arrow| arrow.to);
         // Every other wave is for the arrows' labels.
@@ -148,7 +149,7 @@ impl Diagram {
         for (shape, Place { x, y, width, height, .. }) in self.boxes.iter().zip(&places) {
             let (left, corner) = (x - width / 2.0, if shape.is_control { 18 } else { 3 });
             parts.push(format!(r#"<rect x="{left:.0}" y="{y:.0}" width="{width:.0}" height="{height:.0}" rx="{corner}" fill="{}" stroke="dimgray"/>"#, shape.fill()));
-            for (index, line) in shape.lines.iter().enumerate() {
+            for (index, line) in shape.lines_with_group().iter().enumerate() {
                 let weight = if index == 0 { r#" font-weight="bold""# } else { "" };
                 parts.push(format!(
                     r#"<text x="{x:.0}" y="{:.0}"{weight}>{}</text>"#,

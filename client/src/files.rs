@@ -25,7 +25,7 @@ use crate::{
 fn home_of(run: &Run) -> Option<PathBuf> {
     let file = &run.spec.file;
     let is_built_in = templates::in_place_of(file).is_some() && templates::working_folder(file).is_dir();
-    (file.is_file() || is_built_in).then(|| project_of(file))
+    (file.exists() || is_built_in).then(|| project_of(file))
 }
 
 fn is_executable(file: &Path) -> bool {

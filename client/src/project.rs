@@ -7,7 +7,7 @@ use wf_workflow::library::templates;
 pub const SETTINGS_FILE: &str = "wf.toml";
 pub const STATE_DIR: &str = ".wf/state";
 
-fn is_marked(folder: &Path) -> bool {
+pub fn is_marked(folder: &Path) -> bool {
     folder.join(SETTINGS_FILE).is_file() || folder.join(".git").exists()
 }
 
@@ -18,7 +18,7 @@ pub fn project_root(folder: &Path) -> PathBuf {
 
 /// The root of the project that the workflow `file` is in.
 pub fn project_of(file: &Path) -> PathBuf {
-    project_root(&templates::real_working_folder(file))
+    project_root(&templates::real_working_folder(&wf_workflow::package::root_of(file)))
 }
 
 /// `typed` itself, unless that is no file and the name of a template.

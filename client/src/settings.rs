@@ -52,6 +52,9 @@ pub struct Overrides {
     /// Work in a copy of the project, as a cluster does.
     pub is_isolated: bool,
     pub flags: Flags,
+    pub choices: wf_workflow::plan::Choices,
+    /// What only a run needs must be there.
+    pub is_for_run: bool,
 }
 
 /// One `wf.toml`, or the environment in its shape.
@@ -197,7 +200,11 @@ impl Settings {
             (None, Some(_)) => return Err(half("WF_REDIS_URL", "WF_AMQP_URL")),
         };
 
-        let mut library = Library::default();
+        let mut library = Library {
+            choices: overrides.choices.clone(),
+            is_for_run: overrides.is_for_run,
+            ..Library::default()
+        };
         library.models.default = text(|layer| &layer.model);
         library.models.embedding = text(|layer| &layer.embedding_model);
         for Layer { models, mcp, connections, config, .. } in layers.iter().rev() {

@@ -42,21 +42,25 @@ impl Submission {
         each: Option<&Path>,
         overrides: &Overrides,
     ) -> Result<Self> {
-        Self::bound_by(file, overrides, each.is_some(), |loaded| match each {
-            Some(rows) => loaded.bind_rows(arguments, rows),
-            None => Ok(vec![loaded.bind(arguments)?]),
+        Self::bound_by(file, &Overrides { is_for_run: true, ..overrides.clone() }, each.is_some(), |loaded| {
+            match each {
+                Some(rows) => loaded.bind_rows(arguments, rows),
+                None => Ok(vec![loaded.bind(arguments)?]),
+            }
         })
     }
 
     /// For parameters that are not known yet.
     pub fn unbound(file: &Path, overrides: &Overrides) -> Result<Self> {
-        Self::bound_by(file, overrides, true, |_| Ok(vec![Object::new()]))
+        Self::bound_by(file, &Overrides { is_for_run: true, ..overrides.clone() }, true, |_| {
+            Ok(vec![Object::new()])
+        })
     }
 
     /// The workflow of the test in `file`, with its mocks. It runs here, with its state in `state_dir`, whatever the settings say.
     pub fn of_test(file: &Path, test: &TestFile, state_dir: &Path) -> Result<Self> {
         let beside = file.with_file_name(&test.workflow);
-        let workflow = if beside.is_file() || workflow_file(&test.workflow) == test.workflow {
+        let workflow = if beside.exists() || workflow_file(&test.workflow) == test.workflow {
             &beside
         } else {
             &test.workflow
@@ -64,6 +68,7 @@ impl Submission {
         let overrides = Overrides { state_dir: Some(state_dir.into()), ..Overrides::default() };
         let mut submission = Self::bound_by(workflow, &overrides, false, |loaded| {
             loaded.plan.models.default.get_or_insert_with(|| "openai/mock".into());
+            loaded.plan.choices.has_no_markers = true;
             test.install(&mut loaded.plan).map(|parameters| vec![parameters])
         })?;
         (submission.settings.services, submission.settings.blob_url, submission.is_in_place) =
@@ -157,11 +162,13 @@ impl Client {
             model: overrides.model.clone().or(spec.model.clone()),
             is_isolated: !spec.project.is_in_place(),
             flags: Flags { budget: overrides.flags.budget.or(earlier.flags.budget), ..earlier.flags },
+            choices: overrides.choices.or(&earlier.choices),
+            is_for_run: true,
             ..overrides.clone()
         };
         let here = std::env::current_dir().unwrap_or_default();
         Submission::bound_by(
-            spec.file.strip_prefix(here).unwrap_or(&spec.file),
+            spec.file.strip_prefix(here).ok().filter(|inside| *inside != Path::new("")).unwrap_or(&spec.file),
             &overrides,
             is_batch,
             |loaded| {

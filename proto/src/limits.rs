@@ -17,6 +17,7 @@ pub struct Limit {
 const MIB: usize = 1 << 20;
 
 pub static FILE_BYTES: Limit = Limit::new("a workflow file", 32, "MiB", MIB, "WF_MAX_FILE_MIB");
+pub static PACKAGE_BYTES: Limit = Limit::new("a graph package", 64, "MiB", MIB, "WF_MAX_PACKAGE_MIB");
 pub static TASKS: Limit = Limit::new("a workflow", 200_000, "tasks", 1, "WF_MAX_TASKS");
 pub static NESTING: Limit = Limit::new("nesting", 32, "levels", 1, "WF_MAX_NESTING");
 pub static MAP_ITEMS: Limit = Limit::new("a map", 5_000_000, "items", 1, "WF_MAX_MAP_ITEMS");
@@ -29,8 +30,9 @@ pub static LOG_BYTES: Limit = Limit::new("the log of one attempt", 8, "MiB", MIB
 pub static EVALUATION_MILLIS: Limit =
     Limit::new("an expression or template", 5, "seconds", 1000, "WF_MAX_EVALUATION_SECONDS");
 
-static ALL: [&Limit; 11] = [
+static ALL: [&Limit; 12] = [
     &FILE_BYTES,
+    &PACKAGE_BYTES,
     &TASKS,
     &NESTING,
     &MAP_ITEMS,

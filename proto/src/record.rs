@@ -296,6 +296,26 @@ impl TaskRecord {
             || self.notice.is_some()
     }
 
+    /// How it has ended, without its values.
+    #[must_use]
+    pub fn ending(&self) -> Self {
+        let Self { status, attempts, started_at, ended_at, fingerprint, handled, usage, .. } = *self;
+        let (state, error, reason) = (self.state.clone(), self.error.clone(), self.reason.clone());
+        Self {
+            status,
+            attempts,
+            started_at,
+            ended_at,
+            fingerprint,
+            handled,
+            usage,
+            state,
+            error,
+            reason,
+            ..Self::default()
+        }
+    }
+
     /// Whether it has failed, and fails what holds it.
     pub fn is_unhandled_failure(&self) -> bool {
         self.status == TaskStatus::Failed && !self.handled

@@ -5,6 +5,17 @@ use std::{fs, path::Path};
 use crate::support::Sandbox;
 
 #[test]
+fn the_markdown_in_the_docs_validates() {
+    let (page, sandbox) = (include_str!("../../docs/markdown.md"), Sandbox::embedded());
+    let blocks = regex::Regex::new(r"(?s)````markdown\n(.*?)\n````|```markdown\n(.*?)\n```").unwrap();
+    assert!(blocks.find_iter(page).count() > 3);
+    for (_, [block]) in blocks.captures_iter(page).map(|found| found.extract()) {
+        let output = sandbox.bytes("flow.md", block.as_bytes()).wf(&["validate", "flow.md"]);
+        assert_eq!((output.code, &*output.stderr), (0, ""), "{block}");
+    }
+}
+
+#[test]
 fn the_yaml_in_the_docs_validates() {
     let (root, sandbox) = (Path::new(env!("CARGO_MANIFEST_DIR")), Sandbox::embedded());
     let pages = fs::read_dir(root.join("docs"))

@@ -1,6 +1,6 @@
 //! Everything in `examples/` runs.
 
-use std::{fs, path::Path};
+use std::{fs, os::unix::fs::PermissionsExt, path::Path};
 
 use crate::{
     kinds::{self, commit_all, sh},
@@ -8,6 +8,7 @@ use crate::{
 };
 
 in_both_modes!(quickstart, answer, archive, enrich, label, shrink, planning_takes_each_of_its_three_routes);
+in_both_modes!(release_notes, triage);
 in_both_modes!(ask, report_is_announced_only_once_approved, review);
 
 pub fn copy(from: &Path, to: &Path) {
@@ -17,7 +18,9 @@ pub fn copy(from: &Path, to: &Path) {
         if entry.path().is_dir() {
             copy(&entry.path(), &target)
         } else {
-            _ = fs::copy(entry.path(), target).unwrap()
+            fs::copy(entry.path(), &target).unwrap();
+            let mode = target.metadata().unwrap().permissions().mode();
+            fs::set_permissions(target, PermissionsExt::from_mode(mode | 0o200)).unwrap()
         }
     }
 }
@@ -32,10 +35,36 @@ fn every_example_has_a_test() {
     let examples = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("examples")).unwrap().flatten();
     for name in examples
         .map(|entry| entry.file_name().into_string().unwrap())
-        .filter(|name| name.ends_with(".yaml") && !name.ends_with(".test.yaml"))
+        .filter(|name| (name.ends_with(".yaml") || name.ends_with(".md")) && !name.ends_with(".test.yaml"))
     {
         assert!(include_str!("examples.rs").contains(&format!("\"examples/{name}\"")), "nothing runs {name}");
     }
+}
+
+fn release_notes(mut sandbox: Sandbox) {
+    let _model = model::serve(&mut sandbox, |asked, _| {
+        match asked.split("# ").nth(1).unwrap().lines().next().unwrap() {
+            "Review" => model::text(
+                json!({"score": if asked.contains("<notes>\nRevise") { 9 } else { 5 }, "advice": "Shorter."}),
+            ),
+            "Check for Breaks" => model::text(json!({"breaking": true})),
+            step => model::text(step),
+        }
+    });
+    let outputs = with_examples(&sandbox).wf(&["run", "examples/release-notes.md"]).lacks("warning").json();
+    assert_eq!(
+        (&outputs["score"], sandbox.read("examples/RELEASE.md")),
+        (&json!(9), "Revise\n\nWrite Upgrade Guide\n".into())
+    );
+}
+
+fn triage(mut sandbox: Sandbox) {
+    let _model = model::obliging(&mut sandbox);
+    let outputs = with_examples(&sandbox)
+        .wf(&["run", "examples/triage", "-p", "request=It crashes."])
+        .lacks("warning")
+        .json();
+    assert_eq!(outputs["artifacts"], json!(["out/triage/text-answer.md"]));
 }
 
 fn quickstart(sandbox: Sandbox) {

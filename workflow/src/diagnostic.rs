@@ -16,11 +16,13 @@ pub struct Diagnostic {
     pub is_warning: bool,
     pub message: String,
     pub help: Option<String>,
+    /// For programs, where a format has such.
+    pub code: Option<&'static str>,
 }
 
 impl Diagnostic {
     pub fn error(message: impl Into<String>) -> Self {
-        Self { span: None, is_warning: false, message: message.into(), help: None }
+        Self { span: None, is_warning: false, message: message.into(), help: None, code: None }
     }
 
     pub fn warning(message: impl Into<String>) -> Self {
@@ -35,6 +37,11 @@ impl Diagnostic {
     #[must_use]
     pub fn help(self, help: impl Into<String>) -> Self {
         Self { help: Some(help.into()), ..self }
+    }
+
+    #[must_use]
+    pub fn code(self, code: &'static str) -> Self {
+        Self { code: Some(code), ..self }
     }
 
     /// Helps with the known name nearest to `name`, or else with the known names.
@@ -146,17 +153,19 @@ impl Diagnostics {
                 .path(&self.sources.file(span).name)
                 .annotation(AnnotationKind::Primary.span(span.start - lines.start..end - lines.start))
         });
-        Group::with_title(level.primary_title(&diagnostic.message))
+        let title = level.primary_title(&diagnostic.message);
+        Group::with_title(diagnostic.code.into_iter().fold(title, |title, code| title.id(code)))
             .elements(snippet)
             .elements(diagnostic.help.iter().map(|help| Level::HELP.message(help)))
     }
 
-    /// A list of `{severity, message, help, file, line, column}`.
+    /// A list of `{severity, code, message, help, file, line, column}`.
     pub fn to_value(&self) -> Value {
         let describe = |diagnostic: &Diagnostic| {
             let span = diagnostic.span;
             Value::object([
                 ("severity", if diagnostic.is_warning { "warning" } else { "error" }.into()),
+                ("code", diagnostic.code.into()),
                 ("message", diagnostic.message.as_str().into()),
                 ("help", diagnostic.help.as_deref().into()),
                 ("file", span.map(|span| self.sources.file(span).name.as_str()).into()),

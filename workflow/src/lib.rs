@@ -1,6 +1,6 @@
 //! The workflow language.
 //!
-//! [`load`] reads a file into a spanned tree, lowers that to nodes, and links them into a checked
+//! [`load`] reads YAML, Markdown or a graph package into a spanned tree, lowers that to nodes, and links them into a checked
 //! [`Plan`]. The rest of the crate gives the parts of a plan their meaning: [`Context`] evaluates
 //! inputs, templates and outputs. Nothing here knows that anything runs.
 
@@ -16,7 +16,9 @@ pub mod library;
 mod link;
 mod load;
 mod lower;
+pub mod markdown;
 mod outputs;
+pub mod package;
 mod parameters;
 mod phases;
 pub mod plan;

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use crate::{Diagnostics, Library, Plan, link, lower::Lowering, source::Span};
+use crate::{Diagnostics, Library, Plan, diagnostic::Diagnostic, link, lower::Lowering, source::Span};
 
 #[derive(Debug)]
 pub struct Loaded {
@@ -16,7 +16,11 @@ pub struct Loaded {
 pub fn load(file: &Path, root: &Path, library: Library) -> Result<Loaded, Diagnostics> {
     let mut lowering = Lowering::new(root, library);
     let Some(parameter_spans) = lowering.root_workflow(file) else { return Err(lowering.diagnostics) };
-    let (plan, diagnostics) = link::link(lowering);
+    let (plan, mut diagnostics) = link::link(lowering);
+    if plan.choices.default_agent.is_some() && plan.nodes.iter().all(|node| node.section.is_none()) {
+        let unused = Diagnostic::error("--default-agent is for Markdown workflows and graph packages");
+        diagnostics.push(unused.help("in YAML, each prompt names its `agent`"));
+    }
     if diagnostics.has_errors() {
         Err(diagnostics)
     } else {

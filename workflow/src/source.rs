@@ -25,6 +25,19 @@ impl Span {
     pub fn range(self) -> Range<usize> {
         self.start..self.end
     }
+
+    /// The place of `slice`, which is part of this span's `text`.
+    #[must_use]
+    pub fn of_slice(self, text: &str, slice: &str) -> Self {
+        let start = slice.as_ptr().addr().wrapping_sub(text.as_ptr().addr());
+        self.part(if start < text.len() { start..start + slice.len() } else { 0..0 })
+    }
+
+    /// `range` counts from its start.
+    #[must_use]
+    pub fn part(self, range: Range<usize>) -> Self {
+        Self { start: self.start + range.start, end: self.start + range.end, ..self }
+    }
 }
 
 impl Sources {

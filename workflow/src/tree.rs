@@ -27,6 +27,48 @@ pub struct Entry {
 }
 
 impl Tree {
+    /// For what a front end makes up: all its parts stand at `span`.
+    pub fn at(span: Span, json: serde_json::Value) -> Self {
+        let shape = match json {
+            serde_json::Value::Array(items) => {
+                Shape::List(items.into_iter().map(|item| Self::at(span, item)).collect())
+            }
+            serde_json::Value::Object(fields) => {
+                let entry = |(key, value): (String, _)| Entry {
+                    key: key.into(),
+                    key_span: span,
+                    value: Self::at(span, value),
+                };
+                Shape::Mapping(fields.into_iter().map(entry).collect())
+            }
+            scalar => Shape::Scalar(scalar.into()),
+        };
+        Self { span, shape }
+    }
+
+    pub fn list(span: Span, items: Vec<Self>) -> Self {
+        Self { span, shape: Shape::List(items) }
+    }
+
+    /// Adds a key to a mapping.
+    #[must_use]
+    pub fn with(mut self, key: &str, value: Self) -> Self {
+        if let Shape::Mapping(entries) = &mut self.shape {
+            entries.push(Entry { key: key.into(), key_span: value.span, value });
+        }
+        self
+    }
+
+    /// None unless it is a list.
+    pub fn items(&self) -> &[Self] {
+        if let Shape::List(items) = &self.shape { items } else { &[] }
+    }
+
+    /// The text under `key`, unless that is empty.
+    pub fn text(&self, key: &str) -> Option<&str> {
+        self.get(key)?.as_str().filter(|text| !text.trim().is_empty())
+    }
+
     pub fn as_str(&self) -> Option<&str> {
         if let Shape::Scalar(value) = &self.shape { value.as_str() } else { None }
     }

@@ -46,10 +46,9 @@ impl Tree {
         loop {
             match composer.next()? {
                 (Event::StreamEnd { .. }, _) => {
-                    return Ok(root.unwrap_or(Self {
-                        span: Span { end: 0, ..file },
-                        shape: Shape::Scalar(Value::Null),
-                    }));
+                    return Ok(
+                        root.unwrap_or(Self { span: file.part(0..0), shape: Shape::Scalar(Value::Null) })
+                    );
                 }
                 (Event::DocumentStart { .. }, span) if root.is_some() => {
                     return Err(invalid(
@@ -70,7 +69,7 @@ impl<'t> Composer<'t> {
         match self.parser.next_event() {
             Some(Ok((event, span))) => {
                 let bytes = span.byte_range().unwrap_or_default();
-                Ok((event, Span { start: bytes.start, end: bytes.end, ..self.file }))
+                Ok((event, self.file.part(bytes)))
             }
             Some(Err(error)) => Err(self.explain(&error)),
             None => Err(invalid(self.file, "it ends too early", "close what is open")),
@@ -80,7 +79,7 @@ impl<'t> Composer<'t> {
     fn explain(&self, error: &granit_parser::ScanError) -> Diagnostic {
         let (text, message) = (self.sources.text(self.file), error.info());
         let start = text.char_indices().nth(error.marker().index()).map_or(text.len(), |(at, _)| at);
-        let span = Span { start, end: text.ceil_char_boundary(start + 1), ..self.file };
+        let span = self.file.part(start..text.ceil_char_boundary(start + 1));
         let help = match self.sources.text(self.sources.lines(span)) {
             _ if message.contains("alias") || message.contains("anchor") => ALIAS_ADVICE,
             line if line.contains('\t') => "indent with spaces; YAML allows no tabs there",

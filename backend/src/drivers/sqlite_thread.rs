@@ -4,7 +4,6 @@
 
 use std::{
     collections::HashSet,
-    os::unix::fs::DirBuilderExt,
     path::Path,
     sync::mpsc::{Receiver, RecvTimeoutError},
     time::{Duration, Instant},
@@ -110,13 +109,8 @@ pub fn run(folder: &Path, requests: &Receiver<Request>, opened: Reply<()>) {
 }
 
 fn open(folder: &Path) -> Result<Connection, Box<dyn std::error::Error>> {
-    // Prompts, replies and logs are nobody else's business, nor git's.
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    let file = folder.join(Sqlite::FILE);
-    if folder.read_dir()?.next().is_none() {
-        std::fs::write(folder.join(".gitignore"), "*\n")?;
-    }
-    let mut db = Connection::open(file)?;
+    crate::files::make_state_folder(folder)?;
+    let mut db = Connection::open(folder.join(Sqlite::FILE))?;
     db.busy_handler(Some(|tries| {
         std::thread::sleep(TRY_EVERY);
         tries < MOST_TRIES

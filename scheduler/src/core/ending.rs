@@ -58,7 +58,9 @@ impl Run {
         // An agent is told of a tool's failure, and goes on.
         let is_told = node.is_tool() && self.halt.is_none() && !error.code.halts();
         let falls_back = !is_final && node.fallback().is_some();
-        let handled = (!is_final && node.on_error.is_continue()) || (is_told && !falls_back);
+        let is_let_go =
+            self.tasks[key].record.fell_back && !error.code.halts() && node.is(|section| section.is_optional);
+        let handled = (!is_final && node.on_error.is_continue()) || (is_told && !falls_back) || is_let_go;
         if !is_final && self.retries_later(key, &error) {
             return;
         }
@@ -185,7 +187,8 @@ impl Run {
     pub(super) fn settle(&mut self, key: TaskKey) {
         self.tasks[key].is_settled = true;
         let Task { record, path, parent: Some(parent), .. } = &self.tasks[key] else { return };
-        if let Some(error) = record.error.as_ref().filter(|error| error.code.halts()) {
+        let is_critical = record.is_unhandled_failure() && self.node(key).is(|section| section.is_critical);
+        if let Some(error) = record.error.as_ref().filter(|error| error.code.halts() || is_critical) {
             let error = error
                 .code
                 .because(format!("`{path}`: {error}"))

@@ -53,6 +53,7 @@ impl Run {
             self.save(mirror);
         }
         match (outputs, self.tasks[key].record.error.clone()) {
+            (Some(_), Some(own)) if self.node(key).is(|section| section.keeps_failure) => self.fail(key, own),
             (Some(outputs), _) if self.node(key).outputs.is_empty() => self.complete(key, outputs),
             (Some(outputs), _) => self.request_with(key, Phase::StandIn, outputs),
             (None, own) => {

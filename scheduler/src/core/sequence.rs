@@ -118,7 +118,8 @@ impl Run {
                         machine.states[state].name
                     ),
                 };
-                return self.fail(key, ErrorCode::Limit.because(message));
+                let bound = node.section.as_ref().and_then(|section| section.bound.clone());
+                return self.fail(key, ErrorCode::Limit.because(bound.unwrap_or(message)));
             }
         };
         let Some(body) = node.inner_task(state.as_deref()) else { return };

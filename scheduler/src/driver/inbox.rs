@@ -132,6 +132,7 @@ impl Driver {
             }
             let effects = core::reopen(&mut stored, &plan, request, fastrand::u32(1..));
             self.batch.txn.writes.push(Write::Clear(layout::pages(id)));
+            self.batch.txn.append(&layout::revisions(), id);
             self.batch.add(id, &Tables::of(id), effects);
             reloaded.iter().for_each(|spec| self.batch.txn.put(&layout::run(id), layout::SPEC, spec));
         }

@@ -202,7 +202,11 @@ impl World {
                 Effect::Revoke(token) => self.deliveries.retain(|(dispatch, _)| dispatch.token != token),
                 Effect::Evaluate(job) => self.jobs.push(job),
                 Effect::Seal(key, page) => drop(self.pages.insert(key, page)),
-                Effect::Files(_) | Effect::ChunkEnded(..) | Effect::Span(_) | Effect::Measure(_) => {}
+                Effect::Archive(..)
+                | Effect::Files(_)
+                | Effect::ChunkEnded(..)
+                | Effect::Span(_)
+                | Effect::Measure(_) => {}
             }
         }
     }

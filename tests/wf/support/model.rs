@@ -29,6 +29,8 @@ pub struct Asked<'a> {
     pub results: Vec<String>,
     /// The number of requests before it.
     pub before: usize,
+    /// What the reply is to fit, or null.
+    pub schema: Value,
 }
 
 pub fn text(text: impl ToString) -> Reply {
@@ -137,6 +139,36 @@ fn embeddings(body: &Value) -> Value {
     json!({"data": data.collect::<Vec<_>>(), "usage": {"prompt_tokens": 10}})
 }
 
+fn schema_in(body: &Value) -> Value {
+    let system = body["messages"][0]["content"].as_str().unwrap_or_default();
+    system
+        .split_once("fits this JSON Schema:\n")
+        .and_then(|(_, schema)| serde_json::from_str(schema).ok())
+        .unwrap_or_default()
+}
+
+/// The first value that `schema` allows.
+pub fn fitting(schema: &Value) -> Value {
+    match schema["type"].as_str().or(schema["type"][0].as_str()) {
+        _ if schema["enum"].is_array() => schema["enum"][0].clone(),
+        Some("object") => {
+            let fields = schema["properties"].as_object().into_iter().flatten();
+            Value::Object(fields.map(|(name, field)| (name.clone(), fitting(field))).collect())
+        }
+        Some("array") => json!([]),
+        Some("boolean") => json!(true),
+        Some("integer" | "number") => json!(1),
+        _ => json!("text"),
+    }
+}
+
+/// A model that gives whatever it is asked for.
+pub fn obliging(sandbox: &mut Sandbox) -> Server {
+    script(sandbox, |asked| {
+        text(if asked.schema.is_null() { "text".into() } else { fitting(&asked.schema).to_string() })
+    })
+}
+
 /// Points the sandbox at a new model.
 pub fn script(sandbox: &mut Sandbox, reply: impl Fn(Asked<'_>) -> Reply + Send + Sync + 'static) -> Server {
     let server = Server::start(move |request, before| {
@@ -160,6 +192,7 @@ pub fn script(sandbox: &mut Sandbox, reply: impl Fn(Asked<'_>) -> Reply + Send +
                 .unwrap(),
             results: results_in(&body),
             before,
+            schema: schema_in(&body),
         }) {
             Reply::Text(text) => stream(events(&text, &[], true)),
             Reply::Truncated(text) => stream(events(text, &[], false)),

@@ -15,6 +15,8 @@ pub struct Confines {
     pub root: PathBuf,
     state: PathBuf,
     is_copy: bool,
+    /// The largest files that may be read and written, in bytes.
+    pub limits: (Option<u64>, Option<u64>),
 }
 
 fn is_kept(path: &Path) -> bool {
@@ -30,6 +32,12 @@ impl Confines {
             root: real(&attempt.place.work),
             state: real(&attempt.worker.state_dir),
             is_copy: attempt.place.is_copy(),
+            limits: attempt
+                .node
+                .prompt()
+                .and_then(|prompt| prompt.agent())
+                .map(|agent| agent.file_limits)
+                .unwrap_or_default(),
         }
     }
 

@@ -19,11 +19,19 @@ pub fn text_of(real: &Path, typed: &str) -> Said {
         .map_err(|cause| format!("cannot read `{typed}`: {cause}"))
 }
 
+fn within(limit: Option<u64>, text: &str, typed: &str) -> Result<(), String> {
+    match limit.filter(|most| text.len() as u64 > *most) {
+        Some(most) => Err(format!("`{typed}` has {} bytes, and you are limited to {most}", text.len())),
+        None => Ok(()),
+    }
+}
+
 pub fn read(confines: &Confines, arguments: &Value) -> Said {
     let (typed, number) = (text_at(arguments, "path"), |name: &str| {
         arguments.get(name)?.as_u64().map(|number| number as usize)
     });
     let (text, mut told) = (text_of(&confines.resolve(typed)?, typed)?, String::new());
+    within(confines.limits.0, &text, typed)?;
     let wanted = (1..)
         .zip(text.lines())
         .skip(number("offset").unwrap_or(1) - 1)
@@ -45,6 +53,7 @@ pub fn save(confines: &Confines, typed: &str, text: &str, changed: &mut Vec<Path
     if real.exists() && !real.is_file() {
         return Err(format!("`{typed}` is no file"));
     }
+    within(confines.limits.1, text, typed)?;
     let mode = real.metadata().ok().map(|about| about.permissions().mode() & 0o777);
     write_whole(&real, text.as_bytes(), mode).map_err(|error| format!("cannot write `{typed}`: {error}"))?;
     changed.push(confines.relative(&real).to_owned());

@@ -128,6 +128,7 @@ impl AgentFile {
                 .and_then(|turns| turns.parse().ok())
                 .filter(|turns| *turns > 0),
             instructions: document.body.clone(),
+            file_limits: Default::default(),
         };
         if let Some(unknown) = agent.model.as_ref().filter(|_| library.models.name_for(&agent).is_none()) {
             withheld.push(format!("`{unknown}` is no model or alias, so it uses the run's"));

@@ -11,7 +11,7 @@ use std::{
 };
 
 pub use self::agents::{AgentFile, Agents};
-use crate::plan::{Connections, McpServer, Models};
+use crate::plan::{Choices, Connections, McpServer, Models};
 
 /// The part of the settings that a load needs.
 #[derive(Debug, Clone, Default)]
@@ -23,6 +23,9 @@ pub struct Library {
     pub config: BTreeMap<String, wf_proto::Object>,
     /// The user's own folders of agents.
     pub agent_folders: Vec<PathBuf>,
+    pub choices: Choices,
+    /// The workflow is to run, so what only a run needs must be there.
+    pub is_for_run: bool,
 }
 
 /// The files under `folder` with one of `extensions`, sorted.

@@ -41,6 +41,9 @@ pub fn in_place_of(file: &Path) -> Option<&'static str> {
 
 /// The folder that the paths in the workflow `file` are relative to.
 pub fn working_folder(file: &Path) -> &Path {
+    if file.is_dir() {
+        return file;
+    }
     let folder = file.parent().unwrap_or(Path::new(""));
     folder.ancestors().nth(2).filter(|_| folder.ends_with(FOLDER)).unwrap_or(folder)
 }

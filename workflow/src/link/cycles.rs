@@ -19,14 +19,23 @@ pub fn report(plan: &Plan, notes: &[Notes], spans: &Spans, diagnostics: &mut Dia
             tasks.sort_unstable();
             let Some(cycle) = shortest_cycle(plan, &tasks) else { continue };
             let mut ids: Vec<&str> = cycle.iter().map(|&task| &*plan.nodes[task].id).collect();
+            // A document's arrows go the way of its data.
+            if graph.document.is_some() {
+                let sections = cycle.iter().rev().filter_map(|&task| plan.nodes[task].section.as_ref());
+                ids = sections.map(|section| &*section.title).collect();
+            }
             if ids.len() > MOST_NAMED {
                 ids.splice(MOST_NAMED - 2..ids.len() - 2, ["…"]);
             }
+            let arrow = if graph.document.is_some() { " → " } else { " -> " };
             let span = cycle
                 .windows(2)
                 .find_map(|pair| spans.get(&(pair[0], pair[1])))
                 .unwrap_or(&notes[cycle[0]].span);
             let help = match cycle.iter().any(|&task| plan.nodes[task].joined_by.is_some()) {
+                _ if graph.document.is_some() => {
+                    "each needs the one before it, so none can start; rename one of the names, or repeat steps with `while CONDITION → STEP`"
+                }
                 true => {
                     "each needs the next; a branch needs what its parallel needs, and the parallel ends only after its branches"
                 }
@@ -34,7 +43,7 @@ pub fn report(plan: &Plan, notes: &[Notes], spans: &Spans, diagnostics: &mut Dia
                     "each needs the next, so none can start; remove one of these dependencies or references"
                 }
             };
-            diagnostics.push(Diagnostic::error(format!("cycle: {}", ids.join(" -> "))).at(*span).help(help));
+            diagnostics.push(Diagnostic::error(format!("cycle: {}", ids.join(arrow))).at(*span).help(help));
             is_acyclic = false;
         }
     }

@@ -46,7 +46,7 @@ pub fn link(lowering: Lowering) -> (Plan, Diagnostics) {
         .flat_map(|node| &node.outputs)
         .any(|output| output.file.is_some() || output.has(traits::WRITES))
         || agencies().any(|agency| agency.level >= ToolLevel::Planner);
-    let Library { models, mut mcp, connections, config, .. } = library;
+    let Library { models, mut mcp, connections, config, choices, .. } = library;
     let reading = |kind| nodes.iter().flat_map(Node::input_kinds).filter(move |used| used.kind == kind);
     mcp.retain(|name, _| {
         agencies().flat_map(|agency| &agency.rights.mcp).any(|grant| grant.server == *name)
@@ -62,6 +62,7 @@ pub fn link(lowering: Lowering) -> (Plan, Diagnostics) {
     let mut plan = Plan {
         config: config.into(),
         has_conversation,
+        choices,
         changes_git: nodes.iter().any(|node| node.has_output(OutputKind::GitChange)),
         nodes,
         models,

@@ -388,6 +388,8 @@ impl Typing<'_> {
             ]),
             Body::Step(Step::Shell(shell)) => parsed(shell.parser),
             Body::Step(Step::Prompt(prompt)) => match &prompt.output_schema {
+                // It adds to the reply.
+                _ if prompt.route.is_some() => Type::default(),
                 Some(OutputSchema::Fixed(schema)) => Type::of_schema(Some(schema)),
                 Some(OutputSchema::Computed(_)) => Type::default(),
                 None => parsed(prompt.parser),

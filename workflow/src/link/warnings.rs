@@ -41,7 +41,7 @@ pub fn unused_values(plan: &Plan, notes: &[Notes], resolved: &Resolved<'_>, diag
             Body::Step(Step::Prompt(prompt)) => matches!(prompt.text, PromptText::Raw(_)),
             body => matches!(body, Body::Step(Step::Inputs | Step::Function(_)) | Body::Graph(_)),
         };
-        if passes_all_on || node.inputs.is_empty() {
+        if passes_all_on || node.section.is_some() || node.inputs.is_empty() {
             continue;
         }
         let read = resolved[id].iter().filter_map(|(_, found)| {

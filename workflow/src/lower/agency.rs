@@ -18,17 +18,17 @@ use crate::{
 
 impl Lowering {
     /// Read when a workflow first needs one.
-    fn agents(&mut self) -> Rc<Agents> {
+    pub(super) fn agents(&mut self) -> Rc<Agents> {
         self.agents.get_or_insert_with(|| Agents::load(&self.root, &self.library).into()).clone()
     }
 
     pub(super) fn agency(&mut self, node: NodeId, fields: &mut Fields<'_>) -> Option<Box<Agency>> {
         let (named, listed) = (fields.take("agent"), fields.take("tools"));
-        let agent = named.and_then(|tree| self.agent(tree));
+        let agent = named.and_then(|tree| self.agent(tree)).or(self.translated(fields, "persona"));
         let stated =
             fields.take("tool_level").and_then(|tree| self.choice(tree, "a tool level", &ToolLevel::ALL));
         let max_turns = self.count::<usize>(fields, "max_turns");
-        let is_agent = named.is_some() || listed.is_some() || stated.is_some();
+        let is_agent = named.is_some() || agent.is_some() || listed.is_some() || stated.is_some();
         if let Some((turns, entry)) = max_turns.zip(fields.entry("max_turns")) {
             if let Err(refusal) = limits::AGENT_TURNS.check(turns) {
                 self.fail::<()>(entry.value.span, refusal.message, "lower it, or split the work");

@@ -25,7 +25,7 @@ impl Lowering {
     }
 
     /// Adds a file to the sources, and returns its span. `named_at` is where it is asked for.
-    pub(super) fn read_file(&mut self, path: &Path, named_at: Option<Span>) -> Option<Span> {
+    pub(crate) fn read_file(&mut self, path: &Path, named_at: Option<Span>) -> Option<Span> {
         if let Some(&known) = self.texts.get(path) {
             return Some(known);
         }

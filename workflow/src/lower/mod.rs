@@ -8,6 +8,7 @@ mod contract;
 mod executor;
 mod fields;
 mod files;
+mod front_ends;
 mod inputs;
 mod kind_placing;
 mod kind_rules;
@@ -35,7 +36,7 @@ use std::{
 use indexmap::IndexMap;
 use wf_proto::{NodeId, Value};
 
-pub use self::{prompt::RAW_ADVICE, test_file::TestFile};
+pub use self::{prompt::RAW_ADVICE, test_file::TestFile, workflow::LIBRARY};
 use crate::{
     Diagnostics, Expression, Library,
     diagnostic::Diagnostic,
@@ -63,10 +64,14 @@ pub struct Lowering {
     secret_inputs: Vec<Name>,
     /// The input being lowered may be missing.
     is_dispensable: bool,
-    root: PathBuf,
+    pub root: PathBuf,
     file: FileScope,
     /// The workflow files being lowered, outermost first: each with links resolved, and as it was named.
     open_files: Vec<(PathBuf, PathBuf)>,
+    /// The same for those that a front end is reading.
+    pub translating: Vec<(PathBuf, PathBuf)>,
+    /// Those that have been reported.
+    undefined_agents: std::collections::HashSet<String>,
     /// The files read so far, so that a problem in one is reported once.
     texts: std::collections::HashMap<PathBuf, Span>,
     trees: std::collections::HashMap<PathBuf, Option<Rc<Tree>>>,
@@ -177,6 +182,8 @@ struct At(NodeId, Stage);
 struct FileScope {
     /// Its folder, as this process can open it.
     folder: PathBuf,
+    /// It is no YAML.
+    is_translated: bool,
     schemas: IndexMap<Name, Value>,
     /// The ids of its tasks that are also other programs' names for tools, such as `search`.
     tool_like_ids: Vec<String>,
@@ -203,6 +210,8 @@ impl Lowering {
             root: root.to_owned(),
             file: FileScope::default(),
             open_files: Vec::new(),
+            translating: Vec::new(),
+            undefined_agents: Default::default(),
             texts: Default::default(),
             trees: Default::default(),
         }
@@ -235,11 +244,16 @@ impl Lowering {
     }
 
     /// Records a problem. Returns `None`, for the caller to hand on.
-    fn fail<T>(&mut self, span: Span, message: impl Into<String>, help: impl Into<String>) -> Option<T> {
+    pub(crate) fn fail<T>(
+        &mut self,
+        span: Span,
+        message: impl Into<String>,
+        help: impl Into<String>,
+    ) -> Option<T> {
         self.report(Diagnostic::error(message).at(span).help(help))
     }
 
-    fn report<T>(&mut self, diagnostic: Diagnostic) -> Option<T> {
+    pub(crate) fn report<T>(&mut self, diagnostic: Diagnostic) -> Option<T> {
         self.diagnostics.push(diagnostic);
         None
     }

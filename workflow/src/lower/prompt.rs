@@ -43,6 +43,7 @@ impl Prompt {
             max_tokens: None,
             output_schema: None,
             agency: None,
+            route: None,
         }
     }
 }
@@ -81,7 +82,7 @@ impl Lowering {
             });
             let parser =
                 fields.take("parser").map(|tree| (this.choice(tree, "a parser", &PARSERS), tree.span));
-            let agency = this.agency(at.0, fields);
+            let (agency, route) = (this.agency(at.0, fields), this.translated(fields, "route"));
 
             let base = base?;
             let output_schema = output_schema.or(base.output_schema);
@@ -108,6 +109,7 @@ impl Lowering {
                 output_schema,
                 parser,
                 agency,
+                route,
                 ..base
             })
         })

@@ -54,6 +54,7 @@ impl Lowering {
                 fields.take("when").and_then(|when| this.expression(At(node, Stage::Gate), when));
             this.policies_after_body(node, fields);
             this.nodes[node].about = this.about(fields, &["name", "description", "metadata"]);
+            this.nodes[node].section = this.translated(fields, "section");
             this.refuse_unavailable(fields, &["worktree", "merge"]);
             Some(node)
         })?;

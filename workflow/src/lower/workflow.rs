@@ -7,11 +7,12 @@ use std::{
 
 use wf_proto::{NodeId, Value, limits};
 
-use super::{At, FileScope, Lowering, Role, Stage, fields::Fields, scalars::one_or_many};
+use super::{At, FileScope, Lowering, Role, Stage, fields::Fields, front_ends, scalars::one_or_many};
 use crate::{
     diagnostic::Diagnostic,
     kinds::InputKind,
     library::templates,
+    markdown, package,
     plan::{Body, Graph, Tool},
     source::Span,
     tree::{Shape, Tree},
@@ -19,12 +20,17 @@ use crate::{
 
 const EXAMPLE: &str = "add at least one task, such as `tasks: [{id: hello, shell: echo hello}]`";
 /// Where `ref` looks first, from the project's root.
-const LIBRARY: &str = ".wf/workflows";
+pub const LIBRARY: &str = ".wf/workflows";
 
 impl Lowering {
     /// Lowers the root, and returns where its parameters are declared.
     pub fn root_workflow(&mut self, file: &Path) -> Option<Vec<Span>> {
-        let tree = self.read_yaml(file, None)?;
+        if self.library.choices.workflow.is_some() && !package::is_package(file) {
+            let message =
+                format!("--workflow picks one of a graph package's, and {} is no package", file.display());
+            return self.report(Diagnostic::error(message).help("leave it out"));
+        }
+        let tree = self.read_workflow(file, None)?;
         let node = self.add_node(None, tree.span);
         let (graph, about, parameter_spans) = self.workflow(node, &tree, file);
         (self.nodes[node].body, self.nodes[node].about) = (Body::Graph(Box::new(graph)), about);
@@ -49,20 +55,10 @@ impl Lowering {
             })?,
         };
         let real = file.canonicalize().unwrap_or_else(|_| file.clone());
-        if let Some(first) = self.open_files.iter().position(|(open, _)| *open == real) {
-            let names: Vec<String> = self.open_files[first..]
-                .iter()
-                .map(|(_, name)| name)
-                .chain([&file])
-                .map(|name| name.display().to_string())
-                .collect();
-            return self.fail(
-                span,
-                format!("cycle: {}", names.join(" -> ")),
-                "a workflow cannot run itself; a `loop` repeats a task",
-            );
+        if let Some(cycle) = front_ends::cycle(&self.open_files, &real, &file) {
+            return self.report(cycle.at(span));
         }
-        let tree = self.read_yaml(&file, Some(span))?;
+        let tree = self.read_workflow(&file, Some(span))?;
         let graph = self.workflow(node, &tree, &file).0;
         self.check_arguments(node, &graph, span);
         Some(graph)
@@ -121,13 +117,21 @@ impl Lowering {
 
     /// Also returns what describes the workflow, and where its parameters are declared.
     fn workflow(&mut self, node: NodeId, tree: &Tree, file: &Path) -> (Graph, Value, Vec<Span>) {
-        let scope = FileScope { folder: templates::working_folder(file).to_owned(), ..FileScope::default() };
+        // A package names its files from the project's root.
+        let paths_from = if package::is_package(file) { self.root.clone() } else { file.to_owned() };
+        let scope = FileScope {
+            folder: templates::working_folder(&paths_from).to_owned(),
+            is_translated: front_ends::is_translated(file),
+            ..FileScope::default()
+        };
         let outer = std::mem::replace(&mut self.file, scope);
         self.open_files.push((file.canonicalize().unwrap_or_else(|_| file.to_owned()), file.to_owned()));
         let mut graph = Graph::new(
             file.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
-            self.folder_from_root(file),
+            self.folder_from_root(&paths_from),
         );
+        graph.document =
+            file.canonicalize().ok().filter(|real| markdown::is_markdown(file) && real.to_str().is_some());
         let (mut about, mut parameter_spans) = (Value::Null, Vec::new());
         if tree.is_null() {
             self.fail::<()>(tree.span, format!("{} is empty", file.display()), EXAMPLE);

@@ -76,6 +76,9 @@ pub struct Agent {
     pub max_turns: Option<usize>,
     /// Text, and no template.
     pub instructions: String,
+    /// The largest files that its tools read and write, in bytes.
+    #[serde(default, skip_serializing_if = "wf_proto::is_default")]
+    pub file_limits: (Option<u64>, Option<u64>),
 }
 
 /// What makes a prompt an agent.

@@ -15,6 +15,9 @@ pub struct Graph {
     pub name: String,
     /// The workflow's folder, from the project's root.
     pub folder: PathBuf,
+    /// Its file with links resolved, if that is Markdown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub document: Option<PathBuf>,
     pub parameters: Vec<Parameter>,
     pub tasks: Vec<NodeId>,
     pub outputs: Vec<Output>,

@@ -10,6 +10,8 @@ mod node;
 mod paths;
 mod policy;
 mod reads;
+mod route;
+mod section;
 mod spending;
 mod step;
 mod wiring;
@@ -24,7 +26,6 @@ use std::{
 use serde::{Deserialize, Serialize};
 use wf_proto::{NodeId, Pool, Value};
 
-pub(crate) use self::spending::leaves_files;
 pub use self::{
     agency::{Agency, Agent, McpGrant, McpServer, Rights, SPAWN_SESSION, Tool, ToolLevel, tool_name},
     control::{Accumulator, Branch, Graph, Join, Machine, Map, State, Transition},
@@ -39,9 +40,15 @@ pub use self::{
     },
     policy::{Edge, EdgeKind, ErrorMatch, Modification, OnError, Pattern, RetryPolicy},
     reads::{Local, PhaseReads, Reads, TaskRead},
+    route::{Exit, Route},
+    section::{Choices, Section, SectionRole},
     spending::{Cache, Cached, Flags},
     step::{Function, OutputSchema, Parser, Prompt, PromptText, Shell, Step},
     wiring::{Aggregate, Encoding, FileOutput, FileSource, Input, Output, Parameter, Rule, Source, Test},
+};
+pub(crate) use self::{
+    route::{PLACEHOLDER, rule_holds},
+    spending::leaves_files,
 };
 use crate::kinds::traits;
 
@@ -80,6 +87,8 @@ pub struct Plan {
     /// Whether any task changes the repository.
     pub changes_git: bool,
     pub flags: Flags,
+    #[serde(skip_serializing_if = "wf_proto::is_default")]
+    pub choices: Choices,
     /// Tells this project's cached commands, functions and agents from those of others that share the store.
     pub cache_scope: u64,
     /// Set in a test, where no model is called. By the pattern of their paths.

@@ -7,7 +7,7 @@ use wf_proto::{Fingerprint, NodeId, Phase, Pool, SlotKind, Value};
 
 use super::{
     Accumulator, Branch, Cache, Edge, Graph, Input, Join, Machine, Map, Name, OnError, Output, PhaseReads,
-    Prompt, Reads, RetryPolicy, Source, Step,
+    Prompt, Reads, RetryPolicy, Section, Source, Step,
 };
 use crate::{Expression, Template, kinds::Setting};
 
@@ -26,6 +26,8 @@ pub struct Node {
     /// `name`, `description`, `tags` and `metadata`, which status and dry runs show.
     #[serde(skip_serializing_if = "Value::is_null")]
     pub about: Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub section: Option<Box<Section>>,
     pub body: Body,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub inputs: Vec<Input>,
@@ -150,6 +152,11 @@ impl Node {
             Some(Called::Fallback { needs, .. } | Called::Tool { needs, .. }) => needs,
             _ => &self.needs,
         }
+    }
+
+    /// Whether it has a section of which `test` holds.
+    pub fn is(&self, test: impl Fn(&Section) -> bool) -> bool {
+        self.section.as_deref().is_some_and(test)
     }
 
     pub fn is_hook(&self) -> bool {

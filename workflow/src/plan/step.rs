@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use wf_proto::TaskError;
 
-use super::{Agency, Agent, Name};
+use super::{Agency, Agent, Name, Route};
 use crate::{Context, Mustache, Schema, Template, Templated};
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -57,6 +57,9 @@ pub struct Prompt {
     pub output_schema: Option<OutputSchema>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub agency: Option<Box<Agency>>,
+    /// Set for a node of a graph package, whose input `state` it carries on.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub route: Option<Box<Route>>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

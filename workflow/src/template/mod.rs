@@ -42,6 +42,15 @@ pub struct Template {
     expression: OnceLock<Arc<Result<minijinja::Expression<'static, 'static>, minijinja::Error>>>,
 }
 
+/// The template that prints just `text`, also when a tag follows it.
+pub(crate) fn literal(text: &str) -> String {
+    let mut pieces = text.split('{');
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |all, piece| {
+        all + if piece.is_empty() || piece.starts_with(['%', '#']) { "{{ '{' }}" } else { "{" } + piece
+    })
+}
+
 impl Template {
     /// Also returns what the template reads.
     pub(crate) fn parse(source: &str, is_command: bool) -> Result<(Self, Mentions), TemplateError> {

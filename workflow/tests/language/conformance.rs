@@ -1,4 +1,4 @@
-//! The official test suites of JSONata and Mustache, if `WF_TEST_CORPUS` names a folder that holds them.
+//! The official test suites of JSONata, Mustache and TOON, if `WF_TEST_CORPUS` names a folder that holds them.
 
 use std::{
     fs,
@@ -122,4 +122,27 @@ fn mustache_passes_its_required_modules() {
             assert_eq!(template.render(&case["data"].clone().into()).unwrap(), case["expected"], "{case}");
         }
     }
+}
+
+#[test]
+fn markers_are_read_as_toon_s_tabular_cases_say() {
+    let Some(suite) = suite("toon-v4.0.0/fixtures/decode") else { return };
+    let cases =
+        entries(&suite).flat_map(|file| read_json(&file).unwrap()["tests"].as_array().unwrap().clone());
+    // A marker has no options.
+    let is_tabular =
+        |case: &Value| case["input"].as_str().unwrap().contains("]{") && case["options"]["strict"] != false;
+    let (mut count, mut differing) = (0, Vec::new());
+    for case in cases.filter(is_tabular) {
+        let read = wf_workflow::markdown::markers::decode(case["input"].as_str().unwrap())
+            .ok()
+            .map(|value| value.to_serde());
+        let expected = Some(&case["expected"]).filter(|_| case["shouldError"] != true);
+        count += 1;
+        if read.as_ref().map(|read| normal(read, false)) != expected.map(|expected| normal(expected, false)) {
+            differing.push(format!("{}: {read:?}", case["name"]));
+        }
+    }
+    println!("{count} cases");
+    assert!(count > 30 && differing.is_empty(), "{differing:#?}");
 }

@@ -1,6 +1,7 @@
 //! The language through the crate's own interface: no process is needed, except bash for quoting.
 
 mod conformance;
+mod documents;
 mod editor;
 mod expressions;
 mod mistakes;

@@ -38,7 +38,7 @@ const PIECES: [&str; 30] = [
     "99999999999999999999",
 ];
 
-fn damage(text: &str, random: &mut fastrand::Rng) -> String {
+pub fn damage(text: &str, random: &mut fastrand::Rng) -> String {
     let mut text = text.to_owned();
     for _ in 0..random.usize(1..4) {
         let start = text.floor_char_boundary(random.usize(..=text.len()));

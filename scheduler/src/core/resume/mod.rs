@@ -120,6 +120,9 @@ impl Walk<'_> {
             if self.plan.has_files && earlier.outputs.is_some() {
                 self.effects.push(Effect::Files(FileEvent::Withdrawn(path.clone())));
             }
+            if earlier.status.has_ended() && earlier.attempts > 0 && earlier.ended_at != record.ended_at {
+                self.effects.push(Effect::Archive(path.clone(), Box::new(earlier.ending())));
+            }
             self.effects.extend(earlier.token.filter(|_| record.token.is_none()).map(Effect::Revoke));
         }
         let is_worth_keeping = record != TaskRecord::default();

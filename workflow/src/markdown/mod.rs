@@ -1,0 +1,110 @@
+//! Workflows that are written as Markdown, and the session markers in them.
+//!
+//! `outline` finds the headings, `steps` reads the work under them, `targets` and `wiring` resolve their names,
+//! `order` settles what waits for what, and `tasks` writes all that down as the tree of a YAML workflow.
+
+/// A pattern that is compiled when it is first used.
+macro_rules! pattern {
+    ($source:expr) => {{
+        static COMPILED: std::sync::LazyLock<regex::Regex> =
+            std::sync::LazyLock::new(|| regex::Regex::new($source).expect("the pattern is a constant"));
+        &*COMPILED
+    }};
+}
+
+mod conditions;
+mod data;
+mod executors;
+mod flow;
+mod front_matter;
+mod heading;
+mod links;
+pub mod markers;
+mod order;
+mod outline;
+mod prose;
+mod steps;
+mod targets;
+mod tasks;
+mod wiring;
+
+use std::path::Path;
+
+pub use self::heading::plain;
+pub(crate) use self::outline::split_front_matter;
+use self::{front_matter::FrontMatter, outline::Outline};
+use crate::{diagnostic::Diagnostic, lower::Lowering, source::Span, tree::Tree};
+
+pub fn is_markdown(file: &Path) -> bool {
+    file.extension().is_some_and(|end| end.eq_ignore_ascii_case("md") || end.eq_ignore_ascii_case("markdown"))
+}
+
+/// The file being read. What is read from it stays a slice of its text, and so knows its place.
+struct Document<'t> {
+    file: &'t Path,
+    text: &'t str,
+    whole: Span,
+    lowering: &'t mut Lowering,
+}
+
+impl Document<'_> {
+    fn span(&self, slice: &str) -> Span {
+        self.whole.of_slice(self.text, slice)
+    }
+
+    fn report(&mut self, place: &str, diagnostic: Diagnostic) {
+        let span = self.span(place);
+        self.lowering.diagnostics.push(diagnostic.at(span));
+    }
+
+    fn fail(&mut self, place: &str, message: impl Into<String>, help: impl Into<String>) {
+        self.report(place, Diagnostic::error(message).help(help));
+    }
+
+    fn warn(&mut self, place: &str, message: impl Into<String>, help: impl Into<String>) {
+        self.report(place, Diagnostic::warning(message).help(help));
+    }
+
+    fn folder(&self) -> &Path {
+        crate::library::templates::working_folder(self.file)
+    }
+}
+
+pub(crate) fn translate(lowering: &mut Lowering, file: &Path, named_at: Option<Span>) -> Option<Tree> {
+    let whole = lowering.read_file(file, named_at)?;
+    let text = lowering.diagnostics.sources.text(whole).to_owned();
+    let (mut document, outline) = (Document { file, text: &text, whole, lowering }, Outline::of(&text));
+    if text.contains('\r') && !text.contains('\n') {
+        document.fail(&text[..0], "the lines of this file end with CR alone", "save it with LF or CRLF");
+        return None;
+    }
+    markers::read_all(&outline).1.into_iter().for_each(|problem| {
+        document.warn(
+            problem.place,
+            problem.message,
+            "the workflow runs all the same; mend the marker, or remove it",
+        )
+    });
+    if let Some(fence) = outline.unclosed_fence {
+        document.fail(
+            fence,
+            "this fence is never closed, and hides the headings after it",
+            "close it with a line of ```",
+        );
+    }
+    let front = FrontMatter::read(&mut document, outline.front_matter);
+    let mut script = steps::read(&mut document, &outline, outline.is_later_dialect());
+    if script.steps.is_empty() {
+        let help = "a step is a heading such as `## Summarize`, with its prompt below";
+        document.fail(&text[..0], format!("{} has no steps", file.display()), help);
+        return None;
+    } else if let Err(refusal) = wf_proto::limits::TASKS.check(script.steps.len()) {
+        document.fail(&text[..0], refusal.message, "split the workflow");
+        return None;
+    }
+    links::resolve(&mut document, &mut script.steps);
+    let control = targets::resolve(&mut document, &mut script, &front);
+    let mut wiring = wiring::connect(&mut document, &mut script, &control, &front);
+    let order = order::settle(&script, &control, &mut wiring);
+    Some(tasks::workflow(&mut document, &script, &control, &wiring, &order, &front))
+}

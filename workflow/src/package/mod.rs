@@ -1,0 +1,271 @@
+//! Graph packages: a state machine in `workflow.graph.json`, with a Markdown file for each step and the agents who do them.
+
+mod agents;
+mod files;
+mod graph;
+mod json;
+mod shapes;
+mod steps;
+mod tasks;
+mod variables;
+
+use std::path::{Path, PathBuf};
+
+use self::files::{Files, Unread};
+use crate::{diagnostic::Diagnostic, lower::Lowering, source::Span, tree::Tree};
+
+pub const MANIFEST: &str = "bmad.json";
+const GRAPH: &str = "workflow.graph.json";
+
+fn is_zip(file: &Path) -> bool {
+    file.extension().is_some_and(|end| end.eq_ignore_ascii_case("bmad") || end.eq_ignore_ascii_case("zip"))
+        && !file.is_dir()
+}
+
+fn is_inner(file: &Path) -> bool {
+    file.file_name()
+        .and_then(|name| name.to_str())
+        .is_some_and(|name| name == MANIFEST || name.ends_with(".graph.json"))
+}
+
+pub fn is_package(file: &Path) -> bool {
+    is_zip(file) || is_inner(file) || file.is_dir() || (file.extension().is_none() && !file.exists())
+}
+
+/// The folder of the package that `file` is the graph or the manifest of. Else `file` itself.
+pub fn root_of(file: &Path) -> PathBuf {
+    if !is_inner(file) {
+        return file.to_owned();
+    }
+    let folder = Path::new(".").join(file.parent().unwrap_or(file));
+    // A graph may stand in `workflows/ID/`.
+    let above = folder.canonicalize().ok().and_then(|real| {
+        Some(real.ancestors().take(3).find(|outer| outer.join(MANIFEST).is_file())?.to_owned())
+    });
+    above.filter(|_| !folder.join(MANIFEST).is_file()).unwrap_or_else(|| folder.components().collect())
+}
+
+struct Package<'l> {
+    lowering: &'l mut Lowering,
+    files: Files,
+    /// The folder or zip, as it is named in messages.
+    name: PathBuf,
+}
+
+/// A file of the package, and where that is said.
+#[derive(Clone)]
+struct Named {
+    path: String,
+    at: Option<Span>,
+}
+
+/// The files of one workflow.
+struct Entry {
+    name: Option<String>,
+    description: Option<String>,
+    graph: Named,
+    document: Named,
+    agents: Named,
+    assets: String,
+}
+
+/// The codes for a file that leads out of the package, is missing, or cannot be read.
+type Codes = [&'static str; 3];
+
+impl Named {
+    fn usual(path: &str) -> Self {
+        Self { path: path.to_owned(), at: None }
+    }
+
+    fn of(tree: &Tree, key: &str) -> Option<Self> {
+        let path = tree.get(key)?;
+        Some(Self { path: path.as_str()?.to_owned(), at: Some(path.span) })
+    }
+}
+
+impl Package<'_> {
+    fn report<T>(&mut self, code: &'static str, at: Option<Span>, diagnostic: Diagnostic) -> Option<T> {
+        self.lowering.report(Diagnostic { span: at, ..diagnostic.code(code) })
+    }
+
+    fn warn(&mut self, at: Span, message: impl Into<String>, help: &str) {
+        self.lowering.diagnostics.push(Diagnostic::warning(message).at(at).help(help));
+    }
+
+    /// Adds it to the sources.
+    fn read(&mut self, Named { path, at }: &Named, [outside, missing, unreadable]: Codes) -> Option<Span> {
+        let (code, message, help) = match self.files.read(path) {
+            Ok(text) => {
+                return Some(
+                    self.lowering.diagnostics.sources.add(
+                        &self
+                            .name
+                            .join(path)
+                            .components()
+                            .filter(|part| *part != std::path::Component::CurDir)
+                            .collect::<PathBuf>(),
+                        &text,
+                    ),
+                );
+            }
+            Err(Unread::Outside) => (
+                outside,
+                format!("`{path}` leads out of the package"),
+                "name a file inside it, by its path from the package's root",
+            ),
+            Err(Unread::Missing) => (
+                missing,
+                format!("File not found: {path}"),
+                "paths start at the package's root, and letter case counts",
+            ),
+            Err(Unread::Failed(cause)) => {
+                (unreadable, format!("cannot read {path}: {cause}"), "a package's files are UTF-8 text")
+            }
+        };
+        self.report(code, *at, Diagnostic::error(message).help(help))
+    }
+
+    /// `invalid` has the codes for what is no JSON, and for what has another shape.
+    fn read_json(
+        &mut self,
+        file: &Named,
+        codes: Codes,
+        shape: &shapes::Shape,
+        invalid: [&'static str; 2],
+    ) -> Option<Tree> {
+        let whole = self.read(file, codes)?;
+        let diagnostics = &mut self.lowering.diagnostics;
+        let tree = diagnostics
+            .keep(json::tree(&diagnostics.sources, whole).map_err(|error| error.code(invalid[0])))?;
+        self.check(&tree, shape, invalid[1]).then_some(tree)
+    }
+
+    fn check(&mut self, tree: &Tree, shape: &shapes::Shape, code: &'static str) -> bool {
+        let mut problems = Vec::new();
+        shape.check(tree, "the file", &mut problems);
+        problems.iter().for_each(|problem| self.lowering.diagnostics.push(problem.clone().code(code)));
+        problems.is_empty()
+    }
+
+    /// `graph` is the one that was named on its own, from the package's root.
+    fn entry(&mut self, graph: Option<String>, wanted: Option<String>) -> Option<Entry> {
+        let beside = |name: &str| {
+            Named::usual(&Path::new(graph.as_deref().unwrap_or(GRAPH)).with_file_name(name).to_string_lossy())
+        };
+        let mut entry = Entry {
+            name: None,
+            description: None,
+            graph: Named::usual(graph.as_deref().unwrap_or(GRAPH)),
+            document: beside("workflow.md"),
+            agents: Named::usual("agents.json"),
+            assets: "assets/".into(),
+        };
+        let manifest = match self.files.has(MANIFEST) {
+            true => Some(self.read_json(
+                &Named::usual(MANIFEST),
+                ["PACKAGE_INVALID"; 3],
+                &shapes::MANIFEST,
+                ["PACKAGE_INVALID"; 2],
+            )?),
+            false => None,
+        };
+        let (main, listed) = (
+            manifest.as_ref().and_then(|manifest| manifest.get("entry")),
+            manifest.as_ref().and_then(|manifest| manifest.get("workflows")),
+        );
+        let (listed, own_name) = (
+            listed.map_or(&[][..], Tree::items),
+            manifest.as_ref().and_then(|manifest| manifest.text("name")),
+        );
+        let has_graph = |tree: &&Tree, path: &str| {
+            tree.text("graph").is_some_and(|own| files::inside(own) == files::inside(path))
+        };
+        let with_graph = |path: &str| listed.iter().chain(main).find(|tree| has_graph(tree, path));
+        let chosen = match (wanted.as_deref(), &graph) {
+            (Some(id), _) => match listed
+                .iter()
+                .find(|tree| tree.text("id") == Some(id))
+                .or(main.filter(|_| own_name == Some(id)))
+            {
+                None => {
+                    let unknown =
+                        Diagnostic::error(format!("{} has no workflow `{id}`", self.name.display()));
+                    let known = listed
+                        .iter()
+                        .filter_map(|tree| tree.text("id"))
+                        .chain(own_name.filter(|_| listed.is_empty()));
+                    return self.report(
+                        "WORKFLOW_NOT_FOUND",
+                        None,
+                        unknown.suggest(id, known).or_help("leave out --workflow"),
+                    );
+                }
+                found => found,
+            },
+            (_, Some(graph)) => with_graph(graph),
+            _ => main.and_then(|main| with_graph(main.text("graph")?)).or(main),
+        };
+        if let Some(digest) = manifest.as_ref().and_then(|manifest| manifest.get("integrity")?.get("sha256"))
+        {
+            self.warn(
+                digest.span,
+                "this digest is not checked: it is of the zip, and so of itself",
+                "compare the zip with a digest that came by another way",
+            );
+        }
+        if let Some((main, manifest)) = main.zip(manifest.as_ref()) {
+            entry.agents = Named::of(main, "agents")?;
+            entry.assets = main.text("assetsDir").map_or(entry.assets, str::to_owned);
+            entry.name = chosen.and_then(|chosen| chosen.text("id")).or(own_name).map(str::to_owned);
+            entry.description = chosen
+                .and_then(|chosen| chosen.text("description"))
+                .or(manifest.text("description"))
+                .map(str::to_owned);
+        }
+        if let Some(chosen) = chosen {
+            (entry.graph, entry.document) = (Named::of(chosen, "graph")?, Named::of(chosen, "workflow")?);
+        }
+        Some(entry)
+    }
+}
+
+/// Nothing of a package is used unless all of it loads.
+pub(crate) fn translate(lowering: &mut Lowering, file: &Path, named_at: Option<Span>) -> Option<Tree> {
+    let (root, errors) = (root_of(file), lowering.diagnostics.errors);
+    let opened = Files::open(&root).map_err(|error| Diagnostic { span: named_at, ..error });
+    let files = lowering.diagnostics.keep(opened)?;
+    let wanted = lowering.library.choices.workflow.clone().filter(|_| named_at.is_none());
+    let graph = Some(file).filter(|file| is_inner(file) && !file.ends_with(MANIFEST)).map(|file| {
+        let folder = Path::new(".").join(file.parent().unwrap_or(file)).canonicalize().unwrap_or_default();
+        let inside =
+            root.canonicalize().ok().and_then(|root| Some(folder.strip_prefix(root).ok()?.to_owned()));
+        inside.unwrap_or_default().join(file.file_name().unwrap_or_default()).to_string_lossy().into_owned()
+    });
+    let mut package = Package { lowering, files, name: root };
+    if graph.is_none() && !package.files.has(MANIFEST) && !package.files.has(GRAPH) {
+        let what = if is_zip(file) { "zip" } else { "folder" };
+        let message = format!(
+            "cannot read {}: it is a {what}, and holds no {MANIFEST} or {GRAPH}",
+            package.name.display()
+        );
+        return package.report(
+            "PACKAGE_NOT_FOUND",
+            named_at,
+            Diagnostic::error(message).help("name a workflow's file, or a graph package"),
+        );
+    }
+    let entry = package.entry(graph, wanted)?;
+    let agents = agents::read(&mut package, &entry.agents);
+    let codes = ["GRAPH_PATH_INVALID", "GRAPH_NOT_FOUND", "GRAPH_JSON_INVALID"];
+    let tree = package.read_json(
+        &entry.graph,
+        codes,
+        &shapes::GRAPH,
+        ["GRAPH_JSON_INVALID", "GRAPH_SCHEMA_INVALID"],
+    )?;
+    let graph = graph::read(&mut package, &tree);
+    let document = steps::read_document(&mut package, &entry.document);
+    let steps = steps::read(&mut package, &graph, &entry.assets);
+    let workflow = tasks::workflow(&mut package, &entry, &graph, &steps, &document?, &agents?);
+    workflow.filter(|_| package.lowering.diagnostics.errors == errors)
+}

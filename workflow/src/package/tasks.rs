@@ -1,0 +1,344 @@
+//! A package as the tree of a workflow: one machine, with a state for each node.
+
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+use serde_json::{Map, Value as Json, json};
+use wf_proto::limits;
+
+use super::{
+    Entry, Package,
+    graph::{Graph, INTEGRITY, Node},
+    steps::{Page, Step},
+    variables::{self, Variables},
+};
+use crate::{
+    diagnostic::Diagnostic,
+    plan::{Agent, PLACEHOLDER, Route, Section, SectionRole},
+    template::literal,
+    tree::Tree,
+};
+
+const MACHINE: &str = "steps";
+const ASK: &str = "ask_user";
+/// The parameter in which a person says what the run is for.
+const REQUEST: &str = "request";
+/// Each step is paid for, so a graph that is to loop for longer must say so.
+const USUAL_VISITS: usize = 10;
+const STATE: [&str; 5] = ["stepsCompleted", "variables", "decisionLog", "artifacts", "summaries"];
+
+const RULES: &str = "You are doing one step of a workflow. The engine keeps the state that is shown below, and moves on to the next step: \
+do not edit workflow.md, whatever the step says. Paths start at the project's root; `@project/` means that. \
+If the step needs something that only the user knows, call `ask_user`.";
+
+struct Writer<'w, 'p> {
+    package: &'w mut Package<'p>,
+    agents: &'w IndexMap<String, Agent>,
+    document: &'w Page,
+    variables: Variables,
+    /// Those that some step says it sets.
+    declared: HashSet<String>,
+}
+
+fn set_by(step: &Step) -> impl Iterator<Item = &str> {
+    let listed =
+        step.page.fields.get("setsVariables").map_or(&[][..], Tree::items).iter().filter_map(Tree::as_str);
+    listed.map(|name| name.trim().trim_start_matches("variables.")).filter(|name| !name.is_empty())
+}
+
+/// Those that the node's edges and outputs cannot do without.
+fn needed_by(node: &Node<'_>, step: &Step) -> Variables {
+    let mut needed = Variables::new();
+    node.exits
+        .iter()
+        .filter_map(|(exit, _)| exit.rule.as_ref())
+        .for_each(|rule| variables::note_reads(&mut needed, rule, Some("boolean")));
+    step.outputs
+        .iter()
+        .flat_map(|path| PLACEHOLDER.captures_iter(path))
+        .for_each(|found| variables::note(&mut needed, &found[1], None));
+    needed
+}
+
+impl Writer<'_, '_> {
+    /// The keys of a prompt that give it its agent, and that agent's name.
+    fn agent(&mut self, node: &Node<'_>, step: &Step) -> (Json, Option<String>) {
+        let named = [node.tree, &step.page.fields]
+            .into_iter()
+            .find_map(|tree| Some((tree.text("agentId")?, tree.get("agentId")?.span)));
+        let default = self.package.lowering.library.choices.default_agent.clone();
+        let own = named.and_then(|(id, _)| self.agents.get(id));
+        let inherited = default
+            .as_ref()
+            .map_or(self.agents.values().next().filter(|_| named.is_none()), |name| self.agents.get(name));
+        match (own.or(inherited), named) {
+            (Some(agent), _) => (json!({"persona": agent}), Some(agent.name.clone())),
+            (_, Some((id, span))) if !self.agents.is_empty() && default.is_none() => {
+                let unknown = Diagnostic::error(format!("the package has no agent `{id}`"))
+                    .suggest(id, self.agents.keys().map(String::as_str));
+                (
+                    json!({}),
+                    self.package.report(INTEGRITY, Some(span), unknown.or_help("add it to agents.json")),
+                )
+            }
+            _ => {
+                let agent = self.package.lowering.acting_agent(named);
+                (json!({"agent": agent}), agent)
+            }
+        }
+    }
+
+    /// What the reply must hold, as a schema and in words.
+    fn demands(&self, node: &Node<'_>, step: &Step, route: &Route) -> (Json, Vec<String>) {
+        let mut properties = Map::from_iter([("summary".into(), json!({"type": "string"}))]);
+        let mut words =
+            vec!["Reply with:\n- `summary`: what you did, for the steps after this one.".to_owned()];
+        let set: Vec<&str> = set_by(step).collect();
+        let mut needed = needed_by(node, step);
+        needed.retain(|name, _| !self.declared.contains(name));
+        let typed = |name: &str| match self.variables.get(name).copied().flatten() {
+            Some(kind) => json!({"type": [kind, "null"]}),
+            None => json!({"type": ["string", "number", "boolean", "array", "object", "null"]}),
+        };
+        let names: Map<_, _> = set
+            .iter()
+            .copied()
+            .chain(needed.keys().map(String::as_str))
+            .map(|name| (name.to_owned(), typed(name)))
+            .collect();
+        if !names.is_empty() {
+            let listed: Vec<&str> = names.keys().map(String::as_str).collect();
+            words.push(format!(
+                "- `variables`: `{}`. Null leaves one as it is in the state.",
+                listed.join("`, `")
+            ));
+            let required: indexmap::IndexSet<_> = set.iter().collect();
+            properties.insert(
+                "variables".into(),
+                json!({"type": "object", "required": required, "properties": names}),
+            );
+        }
+        if !step.outputs.is_empty() {
+            words.push("- `outputs`: the whole content of each file that the step makes, under the path as it stands here. Null is for one that you have written already.".into());
+            words.extend(step.outputs.iter().map(|path| format!("  - {path}")));
+            let files: Map<_, _> =
+                step.outputs.iter().map(|path| (path.clone(), json!({"type": ["string", "null"]}))).collect();
+            properties.insert(
+                "outputs".into(),
+                json!({"type": "object", "required": step.outputs, "properties": files}),
+            );
+        }
+        let is_required = |key: &&String| *key != "variables" || !set.is_empty();
+        let mut required: Vec<String> = properties.keys().filter(is_required).cloned().collect();
+        let choices = route.choices();
+        if node.exits.len() > 1 {
+            words.push(match choices.is_empty() {
+                true => "The variables decide which step comes next:".into(),
+                false => "- `next`: the id of the step that is to come next, and your `reason`:".into(),
+            });
+            words.extend(node.exits.iter().map(|(exit, edge)| {
+                let rule =
+                    exit.rule.as_ref().map(|rule| format!(", taken by itself if {rule}")).unwrap_or_default();
+                let condition =
+                    edge.text("conditionText").map(|text| format!(": {text}")).unwrap_or_default();
+                format!(
+                    "  - {} ({}{}{rule}){condition}",
+                    exit.to,
+                    exit.label,
+                    if exit.is_default { ", the default" } else { "" }
+                )
+            }));
+        }
+        if !choices.is_empty() {
+            let has_default = choices.iter().any(|exit| exit.is_default);
+            let ids: indexmap::IndexSet<Option<&str>> =
+                choices.iter().map(|exit| Some(&*exit.to)).chain(has_default.then_some(None)).collect();
+            properties.extend([
+                ("reason".into(), json!({"type": ["string", "null"]})),
+                ("next".into(), json!({"enum": ids})),
+            ]);
+            required.extend((!has_default).then(|| "next".into()));
+        }
+        (json!({"type": "object", "required": required, "properties": properties}), words)
+    }
+
+    fn state(&mut self, id: &str, node: &Node<'_>, step: &Step) -> Tree {
+        let title = node.tree.text("title").or(step.page.fields.text("title")).unwrap_or(id);
+        let exits = node.exits.iter().map(|(exit, _)| exit.clone()).collect();
+        let route = Route { node: id.to_owned(), outputs: step.outputs.iter().cloned().collect(), exits };
+        let (schema, demands) = self.demands(node, step, &route);
+        let mut inputs = Map::from_iter([("state".into(), json!({"expression": "progress"}))]);
+        let mut parts = vec![
+            literal(RULES),
+            literal(&format!("<workflow>\n{}\n</workflow>", self.document.text)),
+            format!(
+                "{{% if parameters.{REQUEST} %}}<{REQUEST}>\n{{{{ parameters.{REQUEST} }}}}\n</{REQUEST}>{{% endif %}}"
+            ),
+            "<state>\n{{ state | json }}\n</state>".to_owned(),
+        ];
+        parts.extend(
+            step.assets
+                .iter()
+                .map(|(path, text)| literal(&format!("<file path=\"@pkg/{path}\">\n{text}\n</file>"))),
+        );
+        for (index, path) in step.inputs.iter().enumerate() {
+            // A value cannot lead out of the folder that it stands in, and `./` makes one of the root.
+            let filled = PLACEHOLDER
+                .replace_all(
+                    &literal(path),
+                    "{{ state.variables['$1'] | default('unset') | replace('/', '_') }}",
+                )
+                .into_owned();
+            inputs.insert(format!("file_{index}"), json!({"file": format!("./{filled}"), "required": false}));
+            parts.push(format!("<file path=\"{filled}\">\n{{{{ file_{index} | default('(there is no such file)') }}}}\n</file>"));
+        }
+        let about = node.tree.text("description").map(|text| format!("{text}\n\n")).unwrap_or_default();
+        parts.extend([
+            literal(&format!("<step id=\"{id}\">\n{about}{}\n</step>", step.page.text)),
+            literal(&demands.join("\n")),
+        ]);
+
+        let (mut prompt, agent) = self.agent(node, step);
+        let own = [
+            ("template", json!(parts.join("\n\n"))),
+            ("output_schema", schema),
+            ("tools", json!([ASK])),
+            ("route", json!(route)),
+        ];
+        own.into_iter().for_each(|(key, value)| prompt[key] = value);
+        let mut outputs = json!({"decision": "$.decision", "reason": "$.reason"});
+        if !step.outputs.is_empty() {
+            outputs["written"] = json!({"type": "files", "source": "$.files", "overwrite": true});
+        }
+        // The machine's value is that of its last step.
+        outputs["summary"] = json!("$.summary");
+        let label = |(exit, _): &(crate::plan::Exit, _)| match exit.is_default && node.exits.len() > 1 {
+            true => Some(format!("{} (default)", exit.label)),
+            false => Some(exit.label.clone()),
+        };
+        let section = Section {
+            role: if node.exits.len() > 1 { SectionRole::Decision } else { SectionRole::Work },
+            title: if title == id { id.to_owned() } else { format!("{title}\n{id}") },
+            phase: id.to_owned(),
+            agent,
+            inputs: step.inputs.iter().cloned().collect(),
+            outputs: step.outputs.iter().cloned().collect(),
+            notes: vec!["decision".into(), "reason".into()],
+            ways: node.exits.iter().map(label).collect(),
+            ..Section::default()
+        };
+        let next: Vec<Json> = node
+            .exits
+            .iter()
+            .map(|(exit, _)| json!({"when": format!("result.to == '{}'", exit.to), "to": exit.to}))
+            .collect();
+        let task = json!({"id": id, "name": title, "inputs": inputs, "prompt": prompt, "outputs": outputs, "section": section});
+        Tree::at(node.tree.get("id").unwrap_or(node.tree).span, json!({"task": task, "next": next}))
+    }
+
+    /// The state that a run starts in, and the parameters that set its variables.
+    fn start(&self) -> (Json, Vec<Json>) {
+        let stated = |key: &str| self.document.fields.get(key).map(Tree::to_value).unwrap_or_default();
+        let mut values = stated("variables").as_object().cloned().unwrap_or_default();
+        let about =
+            ["project_name", "user_name"].into_iter().filter(|key| self.document.fields.text(key).is_some());
+        about.for_each(|key| _ = values.entry(key.into()).or_insert(stated(key)));
+        let mut variables = self.variables.clone();
+        values
+            .iter()
+            .for_each(|(name, value)| variables::note(&mut variables, name, variables::type_of(value)));
+        let mut parameters: Vec<Json> = variables.iter().map(|(name, kind)| {
+            let default = values.get(name.as_str()).filter(|value| !value.is_null());
+            let kind = default.map_or(*kind, variables::type_of);
+            json!({"name": name, "type": kind, "required": false, "default": default, "description": "A variable's first value."})
+        }).collect();
+        if !variables.contains_key(REQUEST) {
+            parameters.push(json!({"name": REQUEST, "type": "string", "required": false, "description": "What this run is for."}));
+        }
+        let given: Vec<String> =
+            variables.keys().map(|name| format!("{0}: parameters[{0}]", json!(name))).collect();
+        let list = |key: &str| json!(stated(key).as_list().unwrap_or_default());
+        let fixed = json!({"stepsCompleted": list("stepsCompleted"), "decisionLog": list("decisionLog"), "artifacts": list("artifacts"), "summaries": {}});
+        let set = format!("$sift({{{}}}, function($value) {{ $value != null }}) ?? {{}}", given.join(", "));
+        (json!({"expression": format!("$merge([{fixed}, {{'variables': {set}}}])")}), parameters)
+    }
+}
+
+pub fn workflow(
+    package: &mut Package<'_>,
+    entry: &Entry,
+    graph: &Graph<'_>,
+    steps: &[Option<Step>],
+    document: &Page,
+    agents: &IndexMap<String, Agent>,
+) -> Option<Tree> {
+    let first = match document
+        .fields
+        .get("currentNodeId")
+        .filter(|_| document.fields.text("currentNodeId").is_some())
+    {
+        Some(current) => graph.find(package, current).filter(|_| graph.entry.is_some())?,
+        None => graph.entry?,
+    };
+    let steps: Vec<&Step> = steps.iter().map(Option::as_ref).collect::<Option<_>>()?;
+    let reached = graph.reached_from(first);
+    let nodes = || {
+        graph
+            .nodes
+            .iter()
+            .zip(&steps)
+            .zip(&reached)
+            .filter(|(_, is_reached)| **is_reached)
+            .map(|(((id, node), step), _)| (*id, node, *step))
+    };
+    let mut variables = Variables::new();
+    for (_, node, step) in nodes() {
+        set_by(step).for_each(|name| variables::note(&mut variables, name, None));
+        needed_by(node, step)
+            .into_iter()
+            .for_each(|(name, kind)| variables::note(&mut variables, &name, kind));
+    }
+    let declared = nodes().flat_map(|(.., step)| set_by(step)).map(str::to_owned).collect();
+    let (span, mut writer) = (graph.tree.span, Writer { package, agents, document, variables, declared });
+    let states = nodes().fold(Tree::at(span, json!({})), |states, (id, node, step)| {
+        states.with(id, writer.state(id, node, step))
+    });
+
+    let stated = graph.tree.get("metadata").and_then(|metadata| metadata.get("maxSteps"));
+    let usual = (USUAL_VISITS * nodes().count()).min(limits::LOOP_ROUNDS.get());
+    let most = stated.cloned().unwrap_or_else(|| Tree::at(span, json!(usual)));
+    let bound = format!(
+        "the graph has not ended after {} steps; `maxSteps` in its `metadata` allows others",
+        most.to_value()
+    );
+    let plumbing = Section { role: SectionRole::Plumbing, phase: MACHINE.into(), ..Section::default() };
+    let (start, parameters) = writer.start();
+    let machine = json!({
+        "id": MACHINE, "type": "machine", "initial": graph.nodes.get_index(first)?.0, "inputs": {"start": start},
+        "accumulator": {"name": "progress", "initial": "{{ start }}", "update": "result.state"},
+        "section": Section { bound: Some(bound), ..plumbing.clone() },
+    });
+    let ask = json!({
+        "id": ASK, "description": "Asks the user a question, and waits for the answer.",
+        "inputs": {"question": {"type": "string", "description": "What to ask."}, "answer": {"type": "user_prompt", "message": "{{ question }}"}},
+        "outputs": {"answer": "$.answer"}, "section": Section { phase: ASK.into(), ..plumbing },
+    });
+    let of_state = STATE
+        .map(|key| (key.to_owned(), json!(format!("tasks.{MACHINE}.outputs.accumulator.progress.{key}"))));
+    let outputs: Map<_, _> =
+        [("summary".to_owned(), json!(format!("tasks.{MACHINE}.outputs.result.summary")))]
+            .into_iter()
+            .chain(of_state)
+            .collect();
+    let folder = writer
+        .package
+        .name
+        .canonicalize()
+        .ok()
+        .and_then(|real| Some(real.file_stem()?.to_string_lossy().into_owned()));
+    let name = entry.name.clone().or(document.fields.text("workflowType").map(str::to_owned)).or(folder);
+    let workflow = json!({"metadata": {"name": name, "description": entry.description}, "parameters": parameters, "outputs": outputs});
+    let tasks =
+        vec![Tree::at(span, machine).with("states", states).with("max_steps", most), Tree::at(span, ask)];
+    Some(Tree::at(span, workflow).with("tasks", Tree::list(span, tasks)))
+}
