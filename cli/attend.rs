@@ -187,6 +187,10 @@ impl Attendance<'_> {
 
     async fn keep_marking(&self, scribe: &mut Scribe) -> std::convert::Infallible {
         let mut pause = MARK_EVERY;
+        // Until then, the records are those from before the resume.
+        if self.command.is_some() {
+            _ = self.client.wait(&self.run, self.command.as_deref(), |_| true).await;
+        }
         while !scribe.is_idle {
             tokio::time::sleep(pause).await;
             let began = std::time::Instant::now();

@@ -23,6 +23,19 @@ pub fn make_state_folder(folder: &Path) -> std::io::Result<()> {
     Ok(())
 }
 
+/// Where the files stay that `run` has removed or replaced, until it is pruned.
+pub fn copies_of(state: &Path, run: &wf_proto::RunId) -> PathBuf {
+    state.join("removed").join(run.as_str())
+}
+
+/// Of the file at `path` under `root`, unless the run has kept one already.
+pub fn keep_copy(root: &Path, path: &Path, state: &Path, run: &wf_proto::RunId) -> std::io::Result<()> {
+    let copy = copies_of(state, run).join(path);
+    make_state_folder(state)?;
+    std::fs::create_dir_all(copy.parent().unwrap_or(&copy))?;
+    if copy.exists() { Ok(()) } else { std::fs::copy(root.join(path), copy).map(drop) }
+}
+
 /// Makes its folders too. Nobody sees the file half written.
 pub fn write_whole(target: &Path, bytes: &[u8], mode: Option<u32>) -> std::io::Result<()> {
     let (folder, mut builder) = (target.parent().unwrap_or(target), tempfile::Builder::new());

@@ -26,7 +26,7 @@ pub fn tasks(run: &RunId) -> Name {
     format!("run/{run}/tasks").into()
 }
 
-/// Table: what a session needs of the `TaskRecord`s that resumes have replaced, as `END PATH`.
+/// Table: the `Archived` records that resumes have replaced, as `END PATH`.
 pub fn earlier(run: &RunId) -> Name {
     format!("run/{run}/earlier").into()
 }

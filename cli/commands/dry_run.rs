@@ -44,7 +44,11 @@ pub fn show(Submission { plan, root, rows, .. }: &Submission, format: Format) ->
         }
     }
     for &task in &graph.tasks {
-        let role = plan.nodes[task].called.as_ref().map(|called| called.role());
+        let called = plan.nodes[task]
+            .called
+            .as_ref()
+            .filter(|_| !(plan.nodes[task].is_tool() && plan.nodes[task].section.is_some()));
+        let role = called.map(|called| called.role());
         rows.extend(role.map(|role| {
             vec![role.to_owned(), plan.nodes[task].id.to_string(), one_line(&describe(plan, task), 100)]
         }));

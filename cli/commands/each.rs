@@ -29,6 +29,8 @@ struct Outcome {
     first_failed: Option<Run>,
     /// Some file of a row could not be brought back.
     kept_files: bool,
+    /// The completed rows in which a step of a document has failed, and the first of them.
+    flawed: (usize, Option<RunId>),
 }
 
 pub async fn run(client: &Client, id: RunId, submission: Submission) -> Result<Exit> {
@@ -92,6 +94,12 @@ pub async fn see_through(
         report::explain(client, settings, run, error).await?;
     }
     say(format_args!("Run {id} of {}: {}", batch.spec.workflow, counts(&batch)));
+    if let (rows, Some(first)) = &outcome.flawed {
+        let (rows, status) = (count(*rows, "row"), report::command(settings, "status", first));
+        terminal::warn(format_args!(
+            "a step failed, and was skipped, in {rows}; `{status}` tells why, and `{again} --all-failed` tries again"
+        ));
+    }
     if batch.completed == total && !was_interrupted && !outcome.kept_files {
         return Ok(Exit::Done);
     }
@@ -154,6 +162,13 @@ async fn print_rows(
             if row.run.state.status == RunStatus::Waiting {
                 let questions = report::questions(client, settings, &row.run).await?;
                 bar.suspend(|| say(questions));
+            }
+            if row.run.state.status == RunStatus::Completed
+                && row.run.state.progress.failed > 0
+                && batch.plan.root().document().is_some()
+            {
+                outcome.flawed.0 += 1;
+                outcome.flawed.1.get_or_insert_with(|| row.run.id.clone());
             }
             let refusals = client.bring_back_files(&row.run).await?;
             outcome.kept_files |= !refusals.is_empty();

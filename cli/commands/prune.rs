@@ -48,6 +48,9 @@ pub async fn prune(invocation: &Invocation, args: PruneArgs) -> Result<Exit> {
         let cutoff = Timestamp(now.saturating_sub(age.as_micros().try_into().unwrap_or(i64::MAX)));
         pruned = client.backend.prune(cutoff, &only, args.dry_run).await?;
         if !args.dry_run && !pruned.runs.is_empty() {
+            for run in &pruned.runs {
+                _ = std::fs::remove_dir_all(wf_backend::files::copies_of(&settings.state_dir, run));
+            }
             // It holds their errors too.
             _ = std::fs::remove_file(settings.state_dir.join(wf_backend::sessions::SessionIndex::FILE));
         }

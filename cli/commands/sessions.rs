@@ -28,6 +28,13 @@ async fn open(invocation: &Invocation, files: &[PathBuf]) -> Result<SessionIndex
         .await
 }
 
+fn with_whole_path(mut filter: Filter) -> Filter {
+    if filter.field == "file" {
+        filter.value = wf_client::file_name(Path::new(&filter.value));
+    }
+    filter
+}
+
 fn cell(record: &Object, name: &str) -> String {
     match (name, record.get(name).unwrap_or(&Value::Null)) {
         (_, Value::Null) => String::new(),
@@ -43,7 +50,10 @@ fn cell(record: &Object, name: &str) -> String {
 }
 
 /// Columns that no record fills are left out.
-fn print(records: Vec<Object>, columns: &[&str], is_json: bool) -> Result<()> {
+fn print(mut records: Vec<Object>, columns: &[&str], is_json: bool) -> Result<()> {
+    for file in records.iter_mut().filter_map(|record| record.get_mut("file")) {
+        *file = shown(Path::new(&file.to_string())).into();
+    }
     if is_json {
         return terminal::print_json(&records.into_iter().map(Value::from).collect());
     }
@@ -77,9 +87,7 @@ fn page(index: &SessionIndex, query: &Query, paging: &Paging, usual: usize) -> R
             number + 1
         ));
     }
-    for file in records.iter_mut().filter_map(|record| record.get_mut("file")) {
-        *file = shown(Path::new(&file.to_string())).into();
-    }
+
     if records.is_empty() && !paging.format.json {
         say(if number > 1 { "There is no such page." } else { "There are no such sessions." });
         return Ok(None);
@@ -129,7 +137,11 @@ pub async fn sessions(invocation: &Invocation, args: SessionArgs) -> Result<Exit
         ("status", &args.status),
     ];
     let filters = stated.into_iter().filter_map(|(field, value)| Some(Filter::equal(field, value.as_ref()?)));
-    let query = Query { filters: filters.chain(args.fields).collect(), since: args.since, until: args.until };
+    let query = Query {
+        filters: filters.chain(args.fields.into_iter().map(with_whole_path)).collect(),
+        since: args.since,
+        until: args.until,
+    };
     let is_json = args.paging.format.json;
 
     let asked = [("sum", args.sum), ("avg", args.avg), ("min", args.min), ("max", args.max)];
@@ -138,13 +150,22 @@ pub async fn sessions(invocation: &Invocation, args: SessionArgs) -> Result<Exit
         .flat_map(|(function, fields)| fields.iter().map(|field| (*function, field.clone())))
         .collect();
     if !args.group_by.is_empty() || !measures.is_empty() {
-        if measures.is_empty() {
+        let is_chosen = !measures.is_empty();
+        if !is_chosen {
             measures = ["duration_ms", "tokens_used"]
                 .iter()
                 .flat_map(|field| asked.iter().map(|(function, _)| (*function, (*field).to_owned())))
                 .collect();
         }
         let groups = index.aggregate(&query, &args.group_by, &measures)?;
+        let names = groups.first().into_iter().flat_map(Object::keys);
+        for name in names.filter(|name| is_chosen || args.group_by.contains(&name.to_string())) {
+            if groups.iter().all(|group| group[name].is_null() && group["count"] != 0u64.into()) {
+                terminal::warn(format_args!(
+                    "`{name}` is empty: no such session has that field, or a number in it"
+                ));
+            }
+        }
         let columns: Vec<String> =
             groups.first().into_iter().flat_map(Object::keys).map(|name| name.to_string()).collect();
         match groups.is_empty() && !is_json {
@@ -162,7 +183,7 @@ pub async fn sessions(invocation: &Invocation, args: SessionArgs) -> Result<Exit
         let filtered = query
             .filters
             .iter()
-            .map(Filter::field)
+            .map(|filter| &*filter.field)
             .filter(|field| !usual.contains(field) && !["file", "error"].contains(field));
         print(records, &usual.into_iter().chain(filtered).chain(["error"]).collect::<Vec<_>>(), is_json)?;
     }

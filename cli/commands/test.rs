@@ -148,16 +148,24 @@ async fn record(invocation: &Invocation, name: &str, args: &TestArgs) -> Result<
     let (_, client, run) = invocation.find(name).await?;
     let (workflow, plan) = (run.spec.file.clone(), client.plans.get(&run.spec.plan).await?);
     let stem = workflow.file_stem().unwrap_or_default().to_string_lossy();
-    let folder = templates::working_folder(&workflow);
+    let folder = workflow
+        .parent()
+        .filter(|_| workflow.is_dir())
+        .unwrap_or_else(|| templates::working_folder(&workflow));
     let target = args.output.clone().unwrap_or_else(|| folder.join(format!("{stem}{}", ENDINGS[0])));
     let named = match Some(folder) == workflow.parent() {
         true => relative(&workflow, &std::path::absolute(&target).unwrap_or_default().with_file_name("")),
         false => PathBuf::from(&*stem),
     };
     let test = Value::object(
-        [("workflow", named.to_str().into())]
-            .into_iter()
-            .chain(client.record_test(run, args.mock_all).await?),
+        [
+            ("workflow", named.to_str()),
+            ("workflow_id", plan.choices.workflow.as_deref()),
+            ("default_agent", plan.choices.default_agent.as_deref()),
+        ]
+        .into_iter()
+        .filter_map(|(key, text)| Some((key, text?.into())))
+        .chain(client.record_test(run, args.mock_all).await?),
     );
     let text = data::to_file(&test, Path::new("test.yaml"), Encoding::Text).map_err(Error::Usage)?;
     if target == Path::new("-") {

@@ -15,8 +15,7 @@ pub async fn visualize(invocation: &Invocation, subject: &str, format: Drawing) 
             .is_some_and(|end| ["yaml", "yml", "md", "bmad"].iter().any(|known| end == *known));
     let diagram = if looks_like_file
         || file.is_file()
-        || file.join(wf_workflow::package::MANIFEST).exists()
-        || file.join("workflow.graph.json").exists()
+        || wf_workflow::package::holds_one(file)
         || wf_client::workflow_file(file) != file
     {
         Diagram::of(&Submission::load(file, &invocation.overrides)?.0.plan, &[])

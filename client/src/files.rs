@@ -25,20 +25,11 @@ use crate::{
 fn home_of(run: &Run) -> Option<PathBuf> {
     let file = &run.spec.file;
     let is_built_in = templates::in_place_of(file).is_some() && templates::working_folder(file).is_dir();
-    (file.exists() || is_built_in).then(|| project_of(file))
+    (file.exists() || is_built_in).then(|| run.spec.home.clone().unwrap_or_else(|| project_of(file)))
 }
 
 fn is_executable(file: &Path) -> bool {
     file.metadata().is_ok_and(|about| about.permissions().mode() & 0o100 != 0)
-}
-
-/// What an agent has made of a file that it removed may be one that does not come back.
-fn keep_copy(root: &Path, path: &Path, run: &Run) -> std::io::Result<()> {
-    let state = root.join(STATE_DIR);
-    let copy = state.join("removed").join(run.id.as_str()).join(path);
-    std::fs::create_dir_all(copy.parent().unwrap_or(&copy))?;
-    std::fs::write(state.join(".gitignore"), "*\n")?;
-    std::fs::copy(root.join(path), copy).map(drop)
 }
 
 impl Client {
@@ -81,7 +72,8 @@ impl Client {
         let Some((files, snapshot)) = self.files_of(run).await? else { return Ok(refusals) };
         let submitted: HashMap<_, _> =
             self.backend.values.decode::<Snapshot>(snapshot).await?.0.into_iter().collect();
-        let home = home_of(run);
+        let (home, plan) = (home_of(run), self.plans.get(&run.spec.plan).await?);
+        let has_sections = plan.nodes.iter().any(|node| node.section.is_some());
         let root =
             home.clone().unwrap_or_else(|| state_project(&std::env::current_dir().unwrap_or_default()));
         let mut current: Vec<&OutputFile> = files.all_current().collect();
@@ -119,8 +111,10 @@ impl Client {
                 Some(cause) => {
                     refusals.push(format!("{} is left as it is: {cause}; move it away", target.display()))
                 }
-                None if file.is_removed()
-                    && let Err(error) = keep_copy(&root, &file.path, run) =>
+                // What an agent has made of a file that it removed may be one that does not come back.
+                None if (file.is_removed() || (has_sections && target.is_file()))
+                    && let Err(error) =
+                        wf_backend::files::keep_copy(&root, &file.path, &root.join(STATE_DIR), &run.id) =>
                 {
                     refusals.push(format!(
                         "{} is left as it is: no copy of it can be kept: {error}; move it away",

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use wf_workflow::library::templates;
+use wf_workflow::{library::templates, package};
 
 pub const SETTINGS_FILE: &str = "wf.toml";
 pub const STATE_DIR: &str = ".wf/state";
@@ -16,9 +16,14 @@ pub fn project_root(folder: &Path) -> PathBuf {
     folder.ancestors().find(|folder| is_marked(folder)).unwrap_or(folder).to_owned()
 }
 
-/// The root of the project that the workflow `file` is in.
+/// The root of the project that the workflow `file` is in. A package is a tool, and works on the one that it is started in.
 pub fn project_of(file: &Path) -> PathBuf {
-    project_root(&templates::real_working_folder(&wf_workflow::package::root_of(file)))
+    let own = project_root(&templates::real_working_folder(&package::root_of(file)));
+    let Some(here) = std::env::current_dir().ok().filter(|_| package::is_package(file)) else { return own };
+    match project_root(&here) {
+        around if !is_marked(&around) && is_marked(&own) && own.starts_with(&here) => own,
+        around => around,
+    }
 }
 
 /// `typed` itself, unless that is no file and the name of a template.

@@ -6,6 +6,8 @@ use wf_workflow::{
     plan::{CALL, Node, Parser, parent_path},
 };
 
+use wf_workflow::plan::Route;
+
 use crate::{Client, Error, Result, Run, TaskView};
 
 /// What the model must have said for the prompt to give `result`.
@@ -16,6 +18,12 @@ fn reply_for(node: &Node, result: Value) -> Value {
         }
         (Some((Parser::Markdown, _)), _) => result.get("text").cloned().unwrap_or_default(),
         (Some((Parser::Json, _) | (_, true)), Value::Text(_)) => result.to_json().into(),
+        _ if node.prompt().is_some_and(|prompt| prompt.route.is_some()) => Value::object(
+            result
+                .fields()
+                .filter(|(name, _)| &***name != Route::OUTCOME)
+                .map(|(name, value)| (&**name, value.clone())),
+        ),
         _ => result,
     }
 }

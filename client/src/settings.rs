@@ -53,6 +53,8 @@ pub struct Overrides {
     pub is_isolated: bool,
     pub flags: Flags,
     pub choices: wf_workflow::plan::Choices,
+    /// The project's, in place of the one that the workflow is found in.
+    pub root: Option<PathBuf>,
     /// What only a run needs must be there.
     pub is_for_run: bool,
 }

@@ -30,7 +30,7 @@ impl Submission {
     /// Loads a workflow under its project's settings, and also returns the project's root.
     pub fn load(file: &Path, overrides: &Overrides) -> Result<(Loaded, PathBuf, Settings)> {
         let file = &workflow_file(file);
-        let root = project_of(file);
+        let root = overrides.root.clone().unwrap_or_else(|| project_of(file));
         let settings = Settings::load(&root, overrides)?;
         Ok((wf_workflow::load(file, &root, settings.library.clone())?, root, settings))
     }
@@ -65,10 +65,14 @@ impl Submission {
         } else {
             &test.workflow
         };
-        let overrides = Overrides { state_dir: Some(state_dir.into()), ..Overrides::default() };
+        let overrides = Overrides {
+            state_dir: Some(state_dir.into()),
+            choices: test.choices.clone(),
+            ..Overrides::default()
+        };
         let mut submission = Self::bound_by(workflow, &overrides, false, |loaded| {
             loaded.plan.models.default.get_or_insert_with(|| "openai/mock".into());
-            loaded.plan.choices.has_no_markers = true;
+
             test.install(&mut loaded.plan).map(|parameters| vec![parameters])
         })?;
         (submission.settings.services, submission.settings.blob_url, submission.is_in_place) =
@@ -125,6 +129,17 @@ impl Submission {
             loaded.plan.requirements = Some(inside);
         }
         let is_in_place = settings.services.is_none() && !overrides.is_isolated;
+        let writer =
+            loaded.plan.nodes.iter().find(|node| {
+                node.section.is_some() && node.outputs.iter().any(|output| output.file.is_some())
+            });
+        if let Some(writer) = writer.filter(|_| is_in_place && rows.len() > 1) {
+            let advice = "give that output a name with no file's ending, or add --isolated";
+            return Err(Error::Usage(format!(
+                "{}: all rows would write the same file, and read each other's; {advice}",
+                writer.place
+            )));
+        }
         // All rows share one plan.
         loaded.plan.take_fingerprints(&root, rows.first().filter(|_| !is_batch).unwrap_or(&Object::new()));
         Ok(Self {
@@ -162,6 +177,7 @@ impl Client {
             model: overrides.model.clone().or(spec.model.clone()),
             is_isolated: !spec.project.is_in_place(),
             flags: Flags { budget: overrides.flags.budget.or(earlier.flags.budget), ..earlier.flags },
+            root: spec.home.clone(),
             choices: overrides.choices.or(&earlier.choices),
             is_for_run: true,
             ..overrides.clone()

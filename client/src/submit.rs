@@ -47,6 +47,7 @@ impl Client {
         Ok(RunSpec {
             workflow: plan.name().to_owned(),
             file: file.clone(),
+            home: wf_workflow::package::is_package(file).then(|| root.clone()),
             model: model.clone(),
             plan: plan_hash,
             project,

@@ -32,8 +32,8 @@ pub use model::{Budget, Dollars, Model, Provider, Usage};
 pub use packed::{Blob, Packed, Packer};
 pub use query::Query;
 pub use record::{
-    Batch, CHUNK_BYTES, Fingerprint, MapProgress, Opened, PAGE_ITEMS, Pause, Progress, Project, RunSpec,
-    RunState, SealedPage, Skip, Snapshot, SnapshotEntry, Tally, TaskRecord,
+    Archived, Batch, CHUNK_BYTES, Fingerprint, MapProgress, Opened, PAGE_ITEMS, Pause, Progress, Project,
+    RunSpec, RunState, SealedPage, Skip, Snapshot, SnapshotEntry, Tally, TaskRecord,
 };
 pub use status::{RunStatus, TaskStatus};
 pub use time::{Timestamp, format_duration};

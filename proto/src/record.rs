@@ -21,6 +21,9 @@ pub struct RunSpec {
     pub workflow: String,
     /// Where the submitter had the workflow, for `--reload`.
     pub file: PathBuf,
+    /// The project's root, if that does not follow from the file.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub home: Option<PathBuf>,
     /// What `--model` said, for the same.
     pub model: Option<String>,
     pub plan: Hash,
@@ -296,11 +299,16 @@ impl TaskRecord {
             || self.notice.is_some()
     }
 
-    /// How it has ended, without its values.
+    /// The outputs that a session shows, if its step says so.
+    pub const NOTES: [&str; 3] = ["decision", "reason", "approver"];
+
+    /// How it has ended, without its other values.
     #[must_use]
     pub fn ending(&self) -> Self {
         let Self { status, attempts, started_at, ended_at, fingerprint, handled, usage, .. } = *self;
         let (state, error, reason) = (self.state.clone(), self.error.clone(), self.reason.clone());
+        let note = |name: &'static str| Some((name, self.outputs.as_ref()?.field(name)?.clone()));
+        let outputs = Some(Packed::object(Self::NOTES.into_iter().filter_map(note)));
         Self {
             status,
             attempts,
@@ -312,6 +320,7 @@ impl TaskRecord {
             state,
             error,
             reason,
+            outputs,
             ..Self::default()
         }
     }
@@ -320,6 +329,15 @@ impl TaskRecord {
     pub fn is_unhandled_failure(&self) -> bool {
         self.status == TaskStatus::Failed && !self.handled
     }
+}
+
+/// How a task had ended before it was to run again.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Archived {
+    pub record: TaskRecord,
+    pub plan: Hash,
+    /// The task's next record counts on from this one's attempts and usage.
+    pub is_counted_on: bool,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -145,7 +145,7 @@ fn a_zip_brings_its_assets(mut sandbox: Sandbox) {
     let model = model::obliging(&mut sandbox);
     with_package(&sandbox)
         .file("pack/assets/tone.md", "Be {{ kind }}.")
-        .file("pack/steps/done.md", "Follow `@pkg/assets/tone.md`.");
+        .file("pack/steps/done.md", "Follow [it](../assets/tone.md).");
     zip(&sandbox, "zipped folder/", |_| {});
     std::fs::remove_dir_all(sandbox.project().join("pack")).unwrap();
     sandbox.wf(&["run", "pack.bmad"]).exits(0).says("of triage");
@@ -330,4 +330,120 @@ fn a_run_starts_in_the_document_s_state_with_the_agent_s_own_prompt_and_limits()
     );
     let body = model::bodies(&model)[0].to_string();
     assert!(body.contains("Only this.") && !body.contains("Support engineer"), "{body}");
+}
+
+/// A bare graph of `a`, which has the front matter `fields`, and the ends `yes` and `no`.
+fn with_graph(sandbox: &Sandbox, fields: &str, edges: Value) {
+    let nodes = [("a", "step"), ("yes", "end"), ("no", "end")]
+        .map(|(id, kind)| json!({"id": id, "type": kind, "file": format!("{id}.md")}));
+    sandbox.file(
+        GRAPH,
+        &json!({"schemaVersion": "1.1", "entryNodeId": "a", "nodes": nodes, "edges": edges}).to_string(),
+    );
+    sandbox
+        .file("pack/a.md", &format!("---\nschemaVersion: '1.1'\nnodeId: a\ntype: step\n{fields}\n---\nGo."));
+    sandbox.file("pack/yes.md", "Yes.").file("pack/no.md", "No.");
+}
+
+#[test]
+fn conditions_are_json_logic() {
+    for (name, rule, value, taken) in [
+        ("v", json!({"var": "v"}), json!("False"), "no"),
+        ("v", json!({"!!": {"var": "v"}}), json!(["x"]), "yes"),
+        ("v", json!({"if": [{"var": "variables.v"}, true, false]}), json!("false"), "no"),
+        ("v", json!({"<": [1, {"var": "v"}, 3]}), json!(2), "yes"),
+        ("v", json!({"in": [{"var": "v"}, ["a", "b"]]}), json!("c"), "no"),
+        ("review.ok", json!({"==": [{"var": "review.ok"}, true]}), json!(true), "yes"),
+    ] {
+        let mut sandbox = Sandbox::embedded();
+        let _model = model_with(&mut sandbox, move |_, _| json!({"variables": {name: value}}));
+        let edges = json!([{"from": "a", "to": "yes", "label": "y", "conditionExpr": rule}, {"from": "a", "to": "no", "label": "n", "isDefault": true}]);
+        with_graph(&sandbox, &format!("setsVariables: [{name}]"), edges);
+        assert_eq!(
+            sandbox.wf(&["run", "pack"]).lacks("warning").json()["stepsCompleted"][1],
+            taken,
+            "{rule}"
+        );
+    }
+}
+
+#[test]
+fn edges_to_one_node_are_told_apart_and_no_model_is_pressed_to_fit_a_condition() {
+    let mut sandbox = Sandbox::embedded();
+    let model = model_with(&mut sandbox, |_, _| json!({"next": "yes: reject", "variables": {"n": 2}}));
+    with_graph(
+        &sandbox,
+        "",
+        json!([{"from": "a", "to": "yes", "label": "approve"}, {"from": "a", "to": "yes", "label": "reject"}]),
+    );
+    assert_eq!(sandbox.wf(&["run", "pack"]).json()["decisionLog"][0]["label"], "reject");
+    with_graph(
+        &sandbox,
+        "",
+        json!([{"from": "a", "to": "yes", "label": "y", "conditionExpr": {"==": [{"var": "n"}, 1]}}]),
+    );
+    sandbox
+        .wf(&["run", "pack"])
+        .exits(1)
+        .says("fails if none of its conditions holds")
+        .says("none of these holds");
+    assert_eq!(model.requests().len(), 3);
+}
+
+#[test]
+fn a_step_reads_and_writes_only_the_project_s_own_files() {
+    let mut sandbox = Sandbox::embedded();
+    let model = model::obliging(&mut sandbox);
+    std::fs::write(sandbox.scratch("outside.md"), "SEKRET").unwrap();
+    std::os::unix::fs::symlink(sandbox.scratch("outside.md"), sandbox.project().join("link.md")).unwrap();
+    sandbox.file(".env", "KEY=SEKRET").file("docs/own.md", "ours");
+    with_graph(&sandbox, "inputs: [link.md]", json!([]));
+    assert_eq!(codes(&sandbox, &["pack"]), "STEP_FILE_PATH_INVALID");
+    with_graph(&sandbox, "inputs: [<doc>]", json!([]));
+    for doc in [".env", "link.md", "../scratch/outside.md", "*.md", "docs", "docs/own.md"] {
+        sandbox.wf(&["run", "pack", "-p", &format!("doc={doc}")]).exits(0);
+    }
+    let sent = json!(model::bodies(&model)).to_string();
+    assert!(sent.contains("ours") && !sent.contains("SEKRET"), "{sent}");
+
+    with_graph(&sandbox, "outputs: [<name>]", json!([]));
+    let _model = model_with(&mut sandbox, |_, _| json!({"variables": {"name": "wf.toml"}}));
+    sandbox.wf(&["run", "pack"]).exits(1).says("a step cannot write `wf.toml`");
+}
+
+#[test]
+fn an_agent_s_tools_know_the_project_and_an_old_file_is_no_output() {
+    let mut sandbox = Sandbox::embedded();
+    let _model = model::script(&mut sandbox, |asked| match asked.results.len() {
+        _ if asked.text.contains("lazy") => {
+            model::text(json!({"summary": "", "outputs": {"out/a.md": null}}))
+        }
+        0 => model::call("write", json!({"path": "wf.toml", "content": "x"})),
+        1 => model::call("write", json!({"path": "@project/out/a.md", "content": "new"})),
+        _ => model::text(json!({"summary": asked.results[0], "outputs": {"out/a.md": null}})),
+    });
+    with_package(&sandbox);
+    change(&sandbox, "pack/agents.json", |all| all["agents"][0]["tools"] = json!({}));
+    with_graph(&sandbox, "outputs: [out/a.md]", json!([]));
+    assert!(
+        sandbox.wf(&["run", "pack"]).json()["summary"]
+            .to_string()
+            .contains("none of the project's own files")
+    );
+    assert_eq!((sandbox.read("out/a.md"), sandbox.read("wf.toml")), ("new".into(), String::new()));
+    sandbox.wf(&["run", "pack", "-p", "request=lazy"]).exits(1).says("you have not written `out/a.md`");
+}
+
+#[test]
+fn a_package_elsewhere_works_on_this_project_and_its_run_becomes_a_test() {
+    let mut sandbox = Sandbox::embedded();
+    let _model = model::obliging(&mut sandbox);
+    std::fs::rename(with_package(&sandbox).project().join("pack"), sandbox.scratch("tool")).unwrap();
+    sandbox.wf(&["run", "../scratch/tool/workflow.md"]).exits(0);
+    sandbox.wf(&["run", "../scratch/tool", "--workflow", "triage"]).exits(0);
+    assert!(sandbox.project().join("out/triage").is_dir() && !sandbox.scratch("tool/.wf").exists());
+    sandbox.wf(&["test", "--from", "last"]).exits(0);
+    sandbox.wf(&["test", "../scratch/tool.test.yaml"]).exits(0);
+    sandbox.flow("tasks: [{id: inner, workflow: ../scratch/tool}]").run().exits(0);
+    assert_eq!(sandbox.wf(&["history", "../scratch/tool", "--json"]).json().as_array().unwrap().len(), 12);
 }

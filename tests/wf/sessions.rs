@@ -1,6 +1,6 @@
 //! `wf sessions` and `wf history`
 
-use crate::support::{Sandbox, Value, json};
+use crate::support::{Sandbox, Value, json, model};
 
 in_both_modes!(runs_of_yaml_have_sessions_through_resumes_until_they_are_pruned, a_run_under_way_is_followed);
 
@@ -48,6 +48,7 @@ fn filters_find_sessions_newest_first() {
         ("--field files<=2 --field feature=search --status success", &[200]),
         ("--field duration_ms>=400 --field feature!=cart", &[500]),
         ("--field workflow=two", &[50, 50]),
+        ("--field file=deep/two.md --field feature!=cart", &[50, 50]),
         ("deep/two.md --agent architect", &[50, 50]),
         ("--agent nobody", &[]),
         ("--limit 2 --page 2", &[300, 200]),
@@ -179,4 +180,15 @@ fn a_run_under_way_is_followed(sandbox: Sandbox) {
     sandbox.open_gate("go");
     run.wait().exits(0);
     assert_eq!(sandbox.outcomes(), "a:success b:success");
+}
+
+#[test]
+fn each_session_has_its_own_tokens_and_outlasts_its_task() {
+    let mut sandbox = Sandbox::embedded();
+    let _model = model::obliging(&mut sandbox);
+    sandbox.flow("tasks: [{id: a, prompt: one}, {id: gone, prompt: two, depends_on: [a]}]").run().exits(0);
+    sandbox.flow("tasks: [{id: a, prompt: edited}]").wf(&["resume", "last", "--changed"]).exits(0);
+    sandbox.wf(&["resume", "last", "--from-task", "a"]).exits(0);
+    assert_eq!(sandbox.outcomes(), "a:success gone:success a:success a:success");
+    assert!(sandbox.sessions(&[]).iter().all(|session| session["tokens_used"] == 15));
 }

@@ -79,6 +79,11 @@ impl Attempt<'_> {
                     "exists, and this run has not written it; move it away, or add `overwrite: true`",
                 ));
             }
+            // A document or package cannot say `overwrite`, so what it replaces is kept.
+            if self.node.section.is_some() && !self.place.is_copy() && target.on_disk.is_file() {
+                files::keep_copy(&self.place.work, &target.path, &self.worker.state_dir, self.run)
+                    .map_err(|error| target.failure(error))?;
+            }
             intent.put(&table, key, &());
         }
         self.stored(|| store.commit(intent.clone())).await.map(drop)

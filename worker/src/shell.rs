@@ -82,7 +82,18 @@ impl Attempt<'_> {
         command.current_dir(self.site.folder.join(working_dir).components().collect::<std::path::PathBuf>());
         let mut captured = Captured { chunks: self.live_chunks(), ..Captured::default() };
         let status = self.run_process(command, stdin, None, &mut captured).await?;
-        interpret(shell.parser, &captured.stdout_after(status)?, &String::from_utf8_lossy(&captured.stderr))
+        let stdout = captured.stdout_after(status)?;
+        interpret(shell.parser, &stdout, &String::from_utf8_lossy(&captured.stderr)).map_err(|error| {
+            let Some(section) = &self.node.section else { return error };
+            let wanted = match &section.outputs[..] {
+                [only] => format!("`{only}` as JSON, such as `true` or `7`"),
+                several => format!("a JSON object with `{}`", several.join("`, `")),
+            };
+            error.code.because(format!(
+                "the command must print {wanted}, but printed `{}`",
+                wf_proto::shorten(stdout.trim(), 100)
+            ))
+        })
     }
 
     /// Runs a process to its end, on the attempt's time and for at most `limit`. What it prints goes to the log too.

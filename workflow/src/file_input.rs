@@ -6,6 +6,7 @@ use base64::Engine;
 use wf_proto::{ErrorCode, Hash, TaskError, Value, limits};
 
 use crate::{
+    package::is_open_to_packages,
     plan::{Encoding, FileSource},
     source,
 };
@@ -50,6 +51,15 @@ pub fn matching_files(folder: &Path, path: &str) -> Result<Vec<PathBuf>, TaskErr
 }
 
 pub fn read(file: &FileSource, context: &Value, folder: &Path) -> Result<Value, TaskError> {
+    read_all(file, context, folder).or_else(|error| {
+        match file.is_confined && error.code != ErrorCode::NotFound {
+            true => Ok(format!("({})", error.message.split(", or use").next().unwrap_or_default()).into()),
+            false => Err(error),
+        }
+    })
+}
+
+fn read_all(file: &FileSource, context: &Value, folder: &Path) -> Result<Value, TaskError> {
     let path = file.path.source_path(context)?;
     let checksum = file.checksum.as_ref().map(|checksum| checksum.required(context)).transpose()?;
     let mut total = 0;
@@ -58,6 +68,9 @@ pub fn read(file: &FileSource, context: &Value, folder: &Path) -> Result<Value, 
             ErrorCode::InvalidInput.because(format!("cannot read `{}`: {cause}", name.display()))
         };
         let full = folder.join(name);
+        if file.is_confined && !is_open_to_packages(folder, name) {
+            return Err(invalid("it is none of the project's own files".into()));
+        }
         let size = full.metadata().map_or(0, |metadata| metadata.len());
         if let Some(most) = file.max_size.filter(|most| size > *most) {
             return Err(invalid(format!("it has {size} bytes, and `max_size` allows {most}")));

@@ -130,15 +130,14 @@ impl Walk<'_> {
                 }
             }
             Body::Machine(machine) => {
-                let inner = Known {
-                    times: known.times.map(|times| times.saturating_mul(machine.max_steps as u64)),
-                    ..inner()
-                };
-                machine
-                    .states
-                    .iter()
-                    .filter_map(|state| state.task)
-                    .for_each(|body| self.visit(body, &item_path, &inner));
+                let (mut inner, repeats) = (inner(), machine.repeating_states());
+                for (index, state) in machine.states.iter().enumerate() {
+                    let Some(body) = state.task else { continue };
+                    let rounds = if repeats.contains(&index) { machine.max_steps } else { 1 };
+                    inner.times = known.times.map(|times| times.saturating_mul(rounds as u64));
+                    let name = self.plan.nodes[body].section.as_ref().map(|_| format!(" {}", state.name));
+                    self.visit(body, &(item_path.clone() + &name.unwrap_or_default()), &inner);
+                }
             }
             _ => {}
         }

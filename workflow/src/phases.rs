@@ -177,7 +177,9 @@ impl Node {
     fn turn(&self, state: usize, context: &Context, packer: &mut Packer) -> Result<Outcome, TaskError> {
         let mut context = context.clone();
         let mut packed = None;
-        if let Some(accumulator) = self.accumulator().filter(|_| context.follows_success()) {
+        if let Some(accumulator) =
+            self.accumulator().filter(|_| context.follows_success() || self.section.is_some())
+        {
             let within = |error: TaskError| error.within("the accumulator's `update`");
             let missing =
                 || ErrorCode::InvalidInput.because(format!("`{}` has no value", accumulator.update.source()));

@@ -34,7 +34,7 @@ const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS sessions (
         id INTEGER PRIMARY KEY, source INTEGER, execution INTEGER, kind INTEGER, at INTEGER, duration_ms, tokens_used, record TEXT);
     CREATE INDEX IF NOT EXISTS by_kind ON sessions (kind, at, id, duration_ms, tokens_used);
-    CREATE INDEX IF NOT EXISTS by_time ON sessions (at, id, kind);
+    CREATE INDEX IF NOT EXISTS by_time ON sessions (at, id, kind, duration_ms, tokens_used);
     CREATE INDEX IF NOT EXISTS by_source ON sessions (source);
     CREATE INDEX IF NOT EXISTS by_execution ON sessions (execution);
     CREATE TABLE IF NOT EXISTS fields (name TEXT, value, at INTEGER, id INTEGER, kind INTEGER, PRIMARY KEY (name, value, at, id)) WITHOUT ROWID;";
@@ -229,6 +229,8 @@ impl SessionIndex {
         let opened = Connection::open(&file).and_then(|db| {
             db.busy_timeout(Duration::from_secs(600))?;
             db.set_prepared_statement_cache_capacity(32);
+            // Or a statement may be planned anew for each value that is bound to it.
+            db.set_db_config(rusqlite::config::DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
             db.execute_batch("PRAGMA synchronous = NORMAL; PRAGMA cache_size = -200000")?;
             db.execute_batch(SCHEMA).map(|()| db)
         });

@@ -7,7 +7,9 @@ use super::{OF_KIND, SessionIndex, UNINDEXED, cell, plain};
 use crate::Result;
 
 /// Up to this many kinds, each one's newest sessions are looked up. Beyond, all sessions are walked by their time.
-const FEW_KINDS: i64 = 2000;
+const FEW_KINDS: i64 = 500;
+/// Filters that so many records pass are not told apart.
+const MANY_FIELDS: i64 = 5000;
 const MEASURES: [&str; 2] = ["duration_ms", "tokens_used"];
 
 #[derive(Debug, Clone, Default)]
@@ -21,18 +23,14 @@ pub struct Query {
 
 #[derive(Debug, Clone)]
 pub struct Filter {
-    field: String,
+    pub field: String,
     operator: &'static str,
-    value: String,
+    pub value: String,
 }
 
 impl Filter {
     pub fn equal(field: &str, value: &str) -> Self {
         Self { field: field.into(), operator: "=", value: value.into() }
-    }
-
-    pub fn field(&self) -> &str {
-        &self.field
     }
 
     fn is_indexed(&self) -> bool {
@@ -81,6 +79,7 @@ impl Bound {
     /// A number is compared only with numbers.
     fn test(&mut self, subject: &str, Filter { operator, value, .. }: &Filter) -> String {
         let value = cell(&value.as_str().into());
+        let operator = if *operator == "!=" { "IS NOT" } else { operator };
         let is_ordered = matches!(value, Cell::Integer(_) | Cell::Real(_)) && operator.contains(['<', '>']);
         format!(
             "{subject} {operator} {}{}",
@@ -89,6 +88,16 @@ impl Bound {
         )
     }
 
+    /// What must hold of a row of `fields` that goes by that name.
+    fn listed(&mut self, row: &str, filter: &Filter) -> String {
+        format!(
+            "{row}.name = {} AND {}",
+            self.add(filter.field.clone()),
+            self.test(&format!("{row}.value"), filter)
+        )
+    }
+
+    /// What must hold of a row of `kinds`.
     fn kinds(&mut self, query: &Query) -> String {
         let own = query.filters.iter().filter(|filter| OF_KIND.contains(&&*filter.field));
         let tests = own.map(|Filter { field, operator, value }| match &**field {
@@ -99,10 +108,7 @@ impl Bound {
         });
         let shown =
             if query.filters.iter().any(|filter| filter.field == "file") { "1" } else { "NOT is_copy" };
-        format!(
-            "SELECT id FROM kinds WHERE {}",
-            tests.chain([shown.to_owned()]).collect::<Vec<_>>().join(" AND ")
-        )
+        tests.chain([shown.to_owned()]).collect::<Vec<_>>().join(" AND ")
     }
 }
 
@@ -118,37 +124,54 @@ fn value_of(cell: Cell) -> Value {
 impl SessionIndex {
     /// From `FROM` on, and the table whose `at` and `id` are in order. Unless it `is_ordered`, it has the kind `k`.
     fn matching(&self, query: &Query, bound: &mut Bound, is_ordered: bool) -> Result<(String, &'static str)> {
-        let mut own = Bound::default();
-        let counting = format!("SELECT count(*) FROM ({} LIMIT {FEW_KINDS})", own.kinds(query));
-        let kinds: i64 =
-            self.read(|db| db.query_row(&counting, params_from_iter(own.0), |row| row.get(0)))?;
-        let mut fields: Vec<&Filter> = query.filters.iter().filter(|filter| filter.is_indexed()).collect();
-        fields.sort_by_key(|filter| filter.operator != "=");
+        let count = |most: i64, rows: &dyn Fn(&mut Bound) -> String| {
+            let mut own = Bound::default();
+            let counting = format!("SELECT count(*) FROM (SELECT 1 FROM {} LIMIT {most})", rows(&mut own));
+            self.read(|db| db.query_row(&counting, params_from_iter(own.0), |row| row.get::<_, i64>(0)))
+        };
+        let kinds = count(FEW_KINDS, &|own| format!("kinds WHERE {}", own.kinds(query)))?;
+        let (unequal, mut fields): (Vec<_>, Vec<_>) = query
+            .filters
+            .iter()
+            .filter(|filter| filter.is_indexed())
+            .partition(|filter| filter.operator == "!=");
+        // The one that the fewest records pass leads.
+        fields.sort_by_cached_key(|filter| {
+            let passing = count(MANY_FIELDS, &|own| format!("fields f WHERE {}", own.listed("f", filter)));
+            (passing.unwrap_or(MANY_FIELDS), filter.operator != "=")
+        });
         let (from, lead, mut tests) = match fields.first() {
             Some(first) => {
-                let tests = vec![
-                    format!("f.name = {}", bound.add(first.field.clone())),
-                    bound.test("f.value", first),
-                ];
-                ("fields f CROSS JOIN sessions s ON s.id = f.id", "f", tests)
+                ("fields f CROSS JOIN sessions s ON s.id = f.id", "f", vec![bound.listed("f", first)])
             }
             None if kinds < FEW_KINDS || !is_ordered => ("sessions s INDEXED BY by_kind", "s", Vec::new()),
             None => ("sessions s INDEXED BY by_time", "s", Vec::new()),
         };
-        tests.push(if kinds == 0 { "0".into() } else { format!("{lead}.kind IN ({})", bound.kinds(query)) });
-        for filter in fields.into_iter().skip(1) {
-            let (name, test) = (bound.add(filter.field.clone()), bound.test("value", filter));
+        for filter in fields.iter().skip(1).chain(&unequal) {
+            let same = format!("FROM fields other WHERE other.at = {lead}.at AND other.id = {lead}.id AND");
             tests.push(match filter.operator {
-                "=" => format!(
-                    "EXISTS (SELECT 1 FROM fields WHERE name = {name} AND {test} AND at = f.at AND id = f.id)"
+                "=" => format!("EXISTS (SELECT 1 {same} {})", bound.listed("other", filter)),
+                "!=" => format!(
+                    "NOT EXISTS (SELECT 1 {same} {})",
+                    bound.listed("other", &Filter::equal(&filter.field, &filter.value))
                 ),
-                _ => format!("f.id IN (SELECT id FROM fields WHERE name = {name} AND {test})"),
+                _ => format!(
+                    "{lead}.id IN (SELECT id FROM fields other WHERE {})",
+                    bound.listed("other", filter)
+                ),
             });
         }
         for filter in query.filters.iter().filter(|filter| UNINDEXED.contains(&&*filter.field)) {
             let subject = bound.field(&filter.field);
             tests.push(bound.test(&subject, filter));
         }
+        tests.push(match kinds {
+            0 => "0".into(),
+            FEW_KINDS.. if is_ordered || lead == "f" => {
+                format!("EXISTS (SELECT 1 FROM kinds WHERE id = {lead}.kind AND {})", bound.kinds(query))
+            }
+            _ => format!("{lead}.kind IN (SELECT id FROM kinds WHERE {})", bound.kinds(query)),
+        });
         // A session with no time is at 0, and in no period.
         if query.since.is_some() || query.until.is_some() {
             let (since, until) =

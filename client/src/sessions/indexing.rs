@@ -60,21 +60,22 @@ impl Client {
             return Ok(None);
         }
         let run = Run { id, spec, state };
-        let (plan, ended) = self.sessions_of(&run, |_, _| true).await?;
+        let ended = self.sessions_of(&run, |_, _| true).await?;
         let (mut files, mut places) =
             (files.lock().unwrap_or_else(std::sync::PoisonError::into_inner), HashMap::new());
         let sessions = ended.into_iter().filter_map(|ended| {
-            let (graph, around) = plan.graph_around(ended.node);
-            let (file, workflow) = places.entry(graph).or_insert_with(|| {
-                let (file, workflow) = around
-                    .document
-                    .as_ref()
-                    .map_or((&run.spec.file, &run.spec.workflow), |own| (own, &around.name));
-                (
-                    files.entry(file.clone()).or_insert_with(|| file_name(file).into()).clone(),
-                    Arc::<str>::from(workflow.as_str()),
-                )
-            });
+            let (graph, around) = ended.plan.graph_around(ended.node);
+            let (file, workflow) =
+                places.entry((Arc::as_ptr(&ended.plan).addr(), graph)).or_insert_with(|| {
+                    let (file, workflow) = around
+                        .file
+                        .as_ref()
+                        .map_or((&run.spec.file, &run.spec.workflow), |own| (own, &around.name));
+                    (
+                        files.entry(file.clone()).or_insert_with(|| file_name(file).into()).clone(),
+                        Arc::<str>::from(workflow.as_str()),
+                    )
+                });
             Some(Session {
                 execution: execution_of(&ended.fields)?,
                 file: file.clone(),

@@ -1,19 +1,27 @@
 //! The sessions of a run, from the records of its tasks.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use wf_backend::layout;
-use wf_proto::{ErrorCode, Mask, NodeId, Object, TaskError, TaskRecord, TaskStatus, Value, shorten};
+use wf_proto::{
+    Archived, ErrorCode, Mask, NodeId, Object, TaskError, TaskRecord, TaskStatus, Usage, Value, shorten,
+};
 use wf_workflow::{
     Plan,
     plan::{Node, SectionRole},
 };
 
-use crate::{Client, Result, Run};
+use crate::{Client, Error, Result, Run};
 
 const LONGEST_TEXT: usize = 1000;
 
 pub struct Ended {
+    pub plan: Arc<Plan>,
+    /// No resume has replaced it.
+    pub is_current: bool,
     pub node: NodeId,
     pub fields: Object,
 }
@@ -54,7 +62,7 @@ impl Client {
         &self,
         run: &Run,
         node: &Node,
-        (path, record): (&str, &TaskRecord),
+        (path, record, usage): (&str, &TaskRecord, Usage),
         mask: &Mask,
     ) -> Result<Object> {
         let (section, ended) = (node.section.as_deref(), record.ended_at.unwrap_or_default());
@@ -72,7 +80,7 @@ impl Client {
             ("output", listed(section.map(|section| &section.outputs))),
             ("duration_ms", (ended.since(record.started_at.unwrap_or(ended)).as_millis() as u64).into()),
             ("status", status(node, record).into()),
-            ("tokens_used", record.usage.tokens().into()),
+            ("tokens_used", usage.tokens().into()),
             ("timestamp", ended.to_string().into()),
             ("run_id", run.id.as_str().into()),
             ("task", path.into()),
@@ -93,16 +101,15 @@ impl Client {
                     .filter(|own| Some(*own) != agent.as_deref())
                     .into(),
             ),
-            (
-                "cost_usd",
-                record.usage.known_cost().filter(|_| record.usage.calls > 0).map(|cost| cost.as_f64()).into(),
-            ),
+            ("cost_usd", usage.known_cost().filter(|_| usage.calls > 0).map(|cost| cost.as_f64()).into()),
             ("error_code", error.map(|error| error.code.name()).into()),
             ("error", error.map(|error| told(&error.message)).into()),
             ("trace", trace.into()),
             ("reason", record.reason.as_deref().map(told).into()),
         ];
-        for name in section.into_iter().flat_map(|section| &section.notes) {
+        for name in
+            TaskRecord::NOTES.into_iter().filter(|_| node.is(|section| section.role != SectionRole::Work))
+        {
             let value = self.unpack(record.outputs.as_ref().and_then(|outputs| outputs.field(name))).await?;
             further.push((name, value.as_str().map(told).into()));
         }
@@ -115,48 +122,49 @@ impl Client {
         &self,
         run: &Run,
         is_wanted: impl Fn(&str, &TaskRecord) -> bool,
-    ) -> Result<(Arc<Plan>, Vec<Ended>)> {
+    ) -> Result<Vec<Ended>> {
         let (plan, mut records) = (self.plans.get(&run.spec.plan).await?, self.backend.tasks(&run.id).await?);
-        let earlier: BTreeMap<String, TaskRecord> =
-            self.backend.store.table(&layout::earlier(&run.id)).await?;
+        let earlier: BTreeMap<String, Archived> = self.backend.store.table(&layout::earlier(&run.id)).await?;
         let (mask, mut all) = (self.backend.mask(&run.id).await?, Vec::new());
-        let locate = |path: &str, records: &BTreeMap<_, _>| Some(plan.locate(path, records)?.pop()?.1);
-        for (path, record) in
+        // By path, the attempts and usage that the next record has counted on from.
+        let mut counted: HashMap<String, (u32, Usage)> = HashMap::new();
+        let mut add = async |plan: &Arc<Plan>,
+                             path: &str,
+                             records: &BTreeMap<_, _>,
+                             before: Option<&(u32, Usage)>,
+                             is_current| {
+            let (record, node): (&TaskRecord, _) =
+                (&records[path], plan.locate(path, records).and_then(|mut chain| chain.pop()));
+            if let Some((_, node)) =
+                node.filter(|(_, node)| has_session(&plan.nodes[*node], record) && is_wanted(path, record))
+            {
+                let before =
+                    before.filter(|(attempts, _)| *attempts < record.attempts).map(|(_, usage)| *usage);
+                let usage = record.usage.less(before.unwrap_or_default());
+                let fields = self.session(run, &plan.nodes[node], (path, record, usage), &mask).await?;
+                all.push((record.ended_at, Ended { plan: plan.clone(), node, fields, is_current }));
+            }
+            Ok::<_, Error>(())
+        };
+        for (key, Archived { record, plan, is_counted_on }) in earlier {
+            let path = key.split_once(' ').map_or("", |(_, path)| path).to_owned();
+            // A resume may have found it unchanged after all.
+            if records.get(&path).is_none_or(|now| now.ended_at != record.ended_at) {
+                let own = if is_counted_on { (record.attempts, record.usage) } else { Default::default() };
+                let (before, now) = (counted.insert(path.clone(), own), records.insert(path.clone(), record));
+                add(&self.plans.get(&plan).await?, &path, &records, before.as_ref(), false).await?;
+                match now {
+                    Some(now) => records.insert(path, now),
+                    None => records.remove(&path),
+                };
+            }
+        }
+        for (path, _) in
             records.iter().filter(|(path, record)| record.status.has_ended() && is_wanted(path, record))
         {
-            if let Some(node) = locate(path, &records).filter(|&node| has_session(&plan.nodes[node], record))
-            {
-                all.push((
-                    record.ended_at,
-                    Ended {
-                        node,
-                        fields: self.session(run, &plan.nodes[node], (path, record), &mask).await?,
-                    },
-                ));
-            }
-        }
-        for (key, record) in earlier {
-            let path = key.split_once(' ').map_or("", |(_, path)| path);
-            // A resume may have found it unchanged after all.
-            if records.get(path).is_some_and(|now| now.ended_at == record.ended_at)
-                || !is_wanted(path, &record)
-            {
-                continue;
-            }
-            let now = records.insert(path.to_owned(), record.clone());
-            if let Some(node) = locate(path, &records).filter(|&node| has_session(&plan.nodes[node], &record))
-            {
-                all.push((
-                    record.ended_at,
-                    Ended {
-                        node,
-                        fields: self.session(run, &plan.nodes[node], (path, &record), &mask).await?,
-                    },
-                ));
-            }
-            records.extend(now.map(|now| (path.to_owned(), now)));
+            add(&plan, path, &records, counted.get(path), true).await?;
         }
         all.sort_by_key(|(ended, _)| *ended);
-        Ok((plan, all.into_iter().map(|(_, ended)| ended).collect()))
+        Ok(all.into_iter().map(|(_, ended)| ended).collect())
     }
 }

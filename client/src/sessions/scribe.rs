@@ -6,7 +6,7 @@ use std::{
 };
 
 use wf_proto::{RunId, RunState, Value};
-use wf_workflow::markdown::markers::Addition;
+use wf_workflow::{markdown::markers::Addition, plan::Graph};
 
 use super::document;
 use crate::{Client, Result};
@@ -35,13 +35,14 @@ impl Scribe {
             return Ok(Vec::new());
         };
         let plan = client.plans.get(&run.spec.plan).await?;
-        self.is_idle =
-            plan.nodes.iter().all(|node| node.graph().is_none_or(|graph| graph.document.is_none()));
+        self.is_idle = plan.nodes.iter().all(|node| node.graph().and_then(Graph::document).is_none());
+        let is_turned_off = plan.choices.has_no_markers;
         if !self.is_idle && self.state.as_ref() != Some(&run.state) {
             let is_new = |path: &str, record: &wf_proto::TaskRecord| {
                 !self.seen.contains(&(path.to_owned(), record.ended_at.unwrap_or_default().to_string()))
             };
-            for ended in client.sessions_of(&run, is_new).await?.1 {
+            for ended in client.sessions_of(&run, is_new).await? {
+                let plan = &ended.plan;
                 let text = |name: &str| {
                     ended.fields.get(name).and_then(Value::as_str).unwrap_or_default().to_owned()
                 };
@@ -50,12 +51,11 @@ impl Scribe {
                 let is_repeated = id.batch().is_some()
                     || plan.lineage(ended.node).any(|outer| plan.nodes[outer].map().is_some());
                 let section = plan.nodes[ended.node].section.as_ref().filter(|_| !is_repeated);
-                let Some((section, document)) =
-                    section.zip(plan.graph_around(ended.node).1.document.as_ref())
+                let Some((section, document)) = section.zip(plan.graph_around(ended.node).1.document())
                 else {
                     continue;
                 };
-                if text("status") == "skipped" && ended.fields.contains_key("error") {
+                if ended.is_current && text("status") == "skipped" && ended.fields.contains_key("error") {
                     self.warnings.push(format!(
                         "`{}` failed, and is skipped: {}",
                         section.title,
@@ -63,10 +63,10 @@ impl Scribe {
                     ));
                 }
                 if let Some(heading) =
-                    section.heading.clone().filter(|_| !self.has_no_markers && !plan.choices.has_no_markers)
+                    section.heading.clone().filter(|_| !self.has_no_markers && !is_turned_off)
                 {
                     self.unwritten
-                        .entry(document.clone())
+                        .entry(document.to_owned())
                         .or_default()
                         .push(Addition { heading, fields: ended.fields });
                 }

@@ -76,8 +76,8 @@ pub enum Event {
 pub enum Effect {
     /// An encoded `TaskRecord`, or none to forget the task.
     Save(String, Option<Bytes>),
-    /// How the task at that path had ended, before it was to run again.
-    Archive(String, Box<TaskRecord>),
+    /// Under its task's path.
+    Archive(String, Box<wf_proto::Archived>),
     /// Under its key.
     Seal(String, SealedPage),
     Blob(Blob),

@@ -49,9 +49,9 @@ impl Batch {
                     self.txn.writes.push(Write::Put(tables.tasks.clone(), path, record))
                 }
                 Effect::Save(path, None) => self.txn.delete(&tables.tasks, path),
-                Effect::Archive(path, record) => {
-                    let key = format!("{} {path}", record.ended_at.unwrap_or_default().0);
-                    self.txn.put(&layout::earlier(run), key, &record)
+                Effect::Archive(path, archived) => {
+                    let key = format!("{} {path}", archived.record.ended_at.unwrap_or_default().0);
+                    self.txn.put(&layout::earlier(run), key, &archived)
                 }
                 Effect::Files(event) => self.txn.append(&layout::files(run), &event),
                 Effect::Seal(key, page) => self.txn.put(&layout::pages(run), key, &page),

@@ -106,6 +106,7 @@ impl World {
         let spec = RunSpec {
             workflow: "generated".into(),
             file: "".into(),
+            home: None,
             model: None,
             plan: Hash::of(b""),
             project: Project::Folder("".into()),

@@ -148,3 +148,17 @@ fn a_model_judges_a_loop_too() {
     assert_eq!(sandbox.run_document(&["-p", "topic=tea"]).json(), json!({"text": "draft 2"}));
     assert_eq!(sandbox.outcomes(), "Write:success WriteDecision:success Write:success WriteDecision:success");
 }
+
+#[test]
+fn a_judged_loop_mends_a_step_that_fails() {
+    let mut sandbox = Sandbox::embedded();
+    let _model =
+        model::serve(&mut sandbox, |asked, _| model::text(json!({"holds_1": asked.contains("2 are red")})));
+    sandbox.document("## Test\nwhile the tests fail → Fix\n$ test -e \"$SCRATCH/ok\" || { echo 2 are red >&2; false; }\n## Fix\n$ touch \"$SCRATCH/ok\"; note ${error##* }\n## Ship\n$ note ship\n");
+    sandbox.run_document(&[]).exits(0);
+    assert_eq!(
+        sandbox.outcomes(),
+        "Test:skipped TestDecision:success Fix:success Test:success TestDecision:success Ship:success"
+    );
+    assert_eq!(sandbox.ledger(), ["red", "ship"]);
+}

@@ -92,3 +92,18 @@ fn a_gate_holds_in_the_first_dialect_too() {
         (String::new(), "Build:success ShipGate:skipped".into())
     );
 }
+
+#[test]
+fn a_gate_of_its_own_holds_back_all_below_unless_its_branch_is_not_taken() {
+    let sandbox = Sandbox::embedded();
+    sandbox.document("## Build\nrisky → build\nIf risky → Approval\n$ true\n## Approval\n> Note\n> [!gate] Sure?\n\n## Ship\nbuild → url\n$ note shipped\n## Tell\n→ told\n$ note told\n");
+    sandbox.run_document(&["-p", "risky=true"]).exits(3);
+    sandbox.wf(&["reject", "last"]).exits(0);
+    sandbox.wf(&["resume", "last"]).exits(0);
+    assert_eq!(sandbox.noted(), "");
+    sandbox.run_document(&["-p", "risky=false"]).exits(0);
+    sandbox.run_document(&["-p", "risky=true"]).exits(3);
+    sandbox.wf(&["approve", "last"]).exits(0);
+    sandbox.wf(&["resume", "last"]).exits(0);
+    assert_eq!(sandbox.noted(), "shipped shipped told told");
+}

@@ -12,6 +12,7 @@ in_both_modes!(
     files_are_read_and_written,
     another_workflow_runs_as_a_step,
     a_handler_stands_in_or_only_cleans_up,
+    no_model_is_shown_a_sensitive_parameter_unasked,
 );
 
 fn steps_pass_their_outputs_on(mut sandbox: Sandbox) {
@@ -185,12 +186,20 @@ fn files_are_read_and_written(mut sandbox: Sandbox) {
         $ false
         ## Read
         old.txt → seen
-        $ echo [{{ old.txt }}]
+        $ echo [$old_txt]
+        ## Open
+        old.txt → opened
+        $ cat old.txt
         ",
     );
     for _ in 0..2 {
-        assert_eq!(sandbox.run_document(&[]).json()["seen"], "[null]");
+        sandbox.file("out/report.md", "mine");
+        let outputs = sandbox.run_document(&[]).says("old.txt is left from an earlier run").json();
+        assert_eq!((&outputs["seen"], &outputs["opened"]), (&json!("[]"), &json!(null)));
         assert_eq!(sandbox.read("out/report.md"), "TEA");
+        let run = sandbox.status()["run_id"].as_str().unwrap().to_owned();
+        assert_eq!(sandbox.read(&format!(".wf/state/removed/{run}/out/report.md")), "mine");
+        sandbox.wf(&["resume", "last", "--changed"]).says("0 finished tasks are stale");
     }
 }
 
@@ -239,4 +248,55 @@ fn a_handler_stands_in_or_only_cleans_up(sandbox: Sandbox) {
     sandbox.open_gate("works");
     write("!", "true").run_document(&[]).exits(0);
     assert_eq!(sandbox.noted(), "announced announced announced rolled-back rolled-back rolled-back");
+}
+
+fn no_model_is_shown_a_sensitive_parameter_unasked(mut sandbox: Sandbox) {
+    let model = model::obliging(&mut sandbox);
+    sandbox.document(
+        r#"
+        ---
+        parameters: {token: {type: string, sensitive: true}}
+        ---
+        ## Fetch
+        If it is an outage → Alert
+        on_error → Explain
+        $ echo "401 for $token" >&2; false
+        ## Explain
+        Say what is wrong with the token.
+        ## Alert
+        "#,
+    );
+    assert_eq!(sandbox.run_document(&["-p", "token=SEKRET123"]).lacks("SEKRET").json()["explain"], "text");
+    let (sent, marked) = (json!(model::bodies(&model)).to_string(), sandbox.read("flow.md"));
+    assert!(
+        sent.matches("401 for ***").count() > 1 && !sent.contains("SEKRET") && !marked.contains("SEKRET"),
+        "{sent}"
+    );
+}
+
+#[test]
+fn a_mended_failure_is_not_warned_of_again() {
+    let sandbox = Sandbox::embedded();
+    sandbox
+        .document("## Get\n→ x::Integer\n$ cat \"$SCRATCH/x\" || echo none\n")
+        .run_document(&[])
+        .says("must print `x` as JSON");
+    std::fs::write(sandbox.scratch("x"), "1").unwrap();
+    assert_eq!(sandbox.wf(&["resume", "last", "--all-failed"]).lacks("warning").json(), json!({"x": 1}));
+}
+
+#[test]
+fn rows_tell_of_failed_steps_and_share_no_file() {
+    let sandbox = Sandbox::embedded();
+    let original = sandbox
+        .file("rows.csv", "name\nann\nbob\n")
+        .document("## Greet\nname → out\n$ test $name = ann\n")
+        .read("flow.md");
+    sandbox.run_document(&["--each", "rows.csv"]).exits(0).says("a step failed, and was skipped, in 1 row");
+    assert_eq!((sandbox.read("flow.md"), sandbox.sessions(&[]).len()), (original, 2));
+    sandbox
+        .document("## Greet\nname → out.txt\n$ cat > out.txt\n")
+        .run_document(&["--each", "rows.csv"])
+        .exits(2)
+        .says("all rows would write the same file");
 }

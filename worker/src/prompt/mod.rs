@@ -122,13 +122,13 @@ impl<'a> Conversation<'a> {
         let schema = self.question.schema.as_deref();
         let thinks = self.attempt.node.has_output(OutputKind::Reasoning);
         let result = self.parse(if thinks { Said::split_thinking(&text).1 } else { &text }, schema);
-        let result = self.prompt.route.iter().fold(result, |reply, route| {
-            let before = self.attempt.context.inputs().get("state").cloned().unwrap_or_default();
-            route.follow(&reply?, &before, self.attempt.site.folder)
-        });
         self.attempt.said().text = self.attempt.delivers().then(|| text.clone());
         // With a reply of the promised shape, an expression that breaks is not the model's doing.
         let has_promised_shape = result.is_ok() && (schema.is_some() || self.prompt.parser != Parser::Json);
+        let result = self.prompt.route.iter().fold(result, |reply, route| {
+            let before = self.attempt.context.inputs().get("state").cloned().unwrap_or_default();
+            route.follow(&reply?, &before, self.attempt.site.folder, &self.attempt.said().calls)
+        });
         let (error, note) = match result.and_then(|result| self.attempt.complete(result, left)) {
             Ok(completed) => return Ok(completed),
             Err(error) if has_promised_shape && error.code != ErrorCode::Validation => {

@@ -6,6 +6,7 @@ use std::{
 };
 
 use wf_backend::files::holds_secrets;
+use wf_workflow::package;
 
 use crate::attempt::Attempt;
 
@@ -15,6 +16,7 @@ pub struct Confines {
     pub root: PathBuf,
     state: PathBuf,
     is_copy: bool,
+    is_for_package: bool,
     /// The largest files that may be read and written, in bytes.
     pub limits: (Option<u64>, Option<u64>),
 }
@@ -32,6 +34,7 @@ impl Confines {
             root: real(&attempt.place.work),
             state: real(&attempt.worker.state_dir),
             is_copy: attempt.place.is_copy(),
+            is_for_package: attempt.node.prompt().is_some_and(|prompt| prompt.route.is_some()),
             limits: attempt
                 .node
                 .prompt()
@@ -49,7 +52,13 @@ impl Confines {
 
     /// Where `typed` really leads, which need not exist yet.
     pub fn resolve(&self, typed: &str) -> Result<PathBuf, String> {
-        let (whole, outside) = (self.root.join(typed), || format!("`{typed}` is outside the project"));
+        let own = Path::new(typed).strip_prefix(&self.root).ok().and_then(Path::to_str).unwrap_or(typed);
+        let path = match self.is_for_package {
+            true => package::project_path(own).filter(|path| package::is_open_to_packages(&self.root, path)),
+            false => Some(typed.into()),
+        };
+        let path = path.ok_or_else(|| format!("`{typed}` is none of the project's own files"))?;
+        let (whole, outside) = (self.root.join(path), || format!("`{typed}` is outside the project"));
         // A link that leads nowhere counts as there, and then cannot be resolved.
         let there = whole.ancestors().find(|outer| outer.symlink_metadata().is_ok()).ok_or_else(outside)?;
         let rest = whole

@@ -20,20 +20,20 @@ pub fn report(plan: &Plan, notes: &[Notes], spans: &Spans, diagnostics: &mut Dia
             let Some(cycle) = shortest_cycle(plan, &tasks) else { continue };
             let mut ids: Vec<&str> = cycle.iter().map(|&task| &*plan.nodes[task].id).collect();
             // A document's arrows go the way of its data.
-            if graph.document.is_some() {
+            if graph.document().is_some() {
                 let sections = cycle.iter().rev().filter_map(|&task| plan.nodes[task].section.as_ref());
                 ids = sections.map(|section| &*section.title).collect();
             }
             if ids.len() > MOST_NAMED {
                 ids.splice(MOST_NAMED - 2..ids.len() - 2, ["…"]);
             }
-            let arrow = if graph.document.is_some() { " → " } else { " -> " };
+            let arrow = if graph.document().is_some() { " → " } else { " -> " };
             let span = cycle
                 .windows(2)
                 .find_map(|pair| spans.get(&(pair[0], pair[1])))
                 .unwrap_or(&notes[cycle[0]].span);
             let help = match cycle.iter().any(|&task| plan.nodes[task].joined_by.is_some()) {
-                _ if graph.document.is_some() => {
+                _ if graph.document().is_some() => {
                     "each needs the one before it, so none can start; rename one of the names, or repeat steps with `while CONDITION → STEP`"
                 }
                 true => {

@@ -127,12 +127,11 @@ impl Typing<'_> {
             );
             self.items.insert(id, list.items());
         }
+        let of_graph = resolved.iter().rev().filter(|_| node.graph().is_some());
+        let spans: HashMap<_, _> = of_graph.map(|(mention, _)| (&mention.path, mention.span)).collect();
         for output in node.graph().into_iter().flat_map(|graph| &graph.outputs) {
             let Some(source) = &output.source else { continue };
-            let span = resolved
-                .iter()
-                .find(|(mention, _)| Some(&mention.path) == source.only_names())
-                .map_or(own.span, |(mention, _)| mention.span);
+            let span = source.only_names().and_then(|names| spans.get(names)).copied().unwrap_or(own.span);
             self.fit(
                 &type_of(source),
                 &Type::of_schema(output.schema.as_ref()),

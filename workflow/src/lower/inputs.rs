@@ -293,6 +293,8 @@ impl Lowering {
                 "paths are relative to the workflow's folder; `required: false` allows it to be missing";
             self.notes[at.0].missing_files.push(Diagnostic::error(error.message).at(main.span).help(help));
         }
-        Some(FileSource { path, encoding, checksum, max_size })
+        let [is_confined, is_made] =
+            ["is_confined", "is_made"].map(|key| self.translated(fields, key).unwrap_or(false));
+        Some(FileSource { path, encoding, checksum, max_size, is_confined, is_made })
     }
 }

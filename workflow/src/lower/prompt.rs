@@ -198,7 +198,7 @@ impl Lowering {
             Format::Jinja => dialects::include_partials(&source, &partials, 0),
             Format::FString => dialects::from_f_string(&source, &partials, 0),
         };
-        if source.contains("$ARGUMENTS") {
+        if source.contains("$ARGUMENTS") && !self.file.is_translated {
             let span = self.diagnostics.sources.narrow(span, "$ARGUMENTS");
             self.diagnostics.push(
                 Diagnostic::warning("nothing fills in `$ARGUMENTS`")

@@ -10,6 +10,8 @@ use crate::{
     tree::{Entry, Tree},
 };
 
+type StateNames<'t> = indexmap::IndexSet<&'t str>;
+
 impl Lowering {
     pub(super) fn map(&mut self, at: At, fields: &mut Fields<'_>) -> Option<Map> {
         let mut map =
@@ -108,9 +110,10 @@ impl Lowering {
         let declared = self
             .require(fields, "states", "{STATE: {task: …, next: […]}}")
             .and_then(|tree| self.entries(tree, "`states`"))?;
+        let names: StateNames<'_> = declared.iter().map(|entry| &*entry.key).collect();
         let states: Vec<Option<State>> =
-            declared.iter().map(|entry| self.state(node, entry, declared)).collect();
-        let initial = self.state_named(initial?, declared)?;
+            declared.iter().map(|entry| self.state(node, entry, &names)).collect();
+        let initial = self.state_named(initial?, &names)?;
         let states: Vec<State> = states.into_iter().collect::<Option<_>>()?;
         if states[initial].task.is_none() {
             return self.fail(
@@ -142,7 +145,7 @@ impl Lowering {
         Some(Machine { states, initial, max_steps, is_loop: false, until: None, accumulator })
     }
 
-    fn state(&mut self, node: NodeId, entry: &Entry, all: &[Entry]) -> Option<State> {
+    fn state(&mut self, node: NodeId, entry: &Entry, all: &StateNames<'_>) -> Option<State> {
         let name = entry.key.clone();
         if entry.value.is_null() {
             return Some(State { name, task: None, next: Vec::new() });
@@ -167,7 +170,7 @@ impl Lowering {
         })
     }
 
-    fn transition(&mut self, node: NodeId, tree: &Tree, states: &[Entry]) -> Option<Transition> {
+    fn transition(&mut self, node: NodeId, tree: &Tree, states: &StateNames<'_>) -> Option<Transition> {
         if tree.entries().is_none() {
             return Some(Transition { when: None, to: self.state_named(tree, states)? });
         }
@@ -185,15 +188,11 @@ impl Lowering {
         })
     }
 
-    fn state_named(&mut self, tree: &Tree, states: &[Entry]) -> Option<usize> {
+    fn state_named(&mut self, tree: &Tree, states: &StateNames<'_>) -> Option<usize> {
         let name = self.text(tree, "a state's name")?;
-        states.iter().position(|state| state.key == name).or_else(|| {
+        states.get_index_of(&*name).or_else(|| {
             let diagnostic = Diagnostic::error(format!("there is no state `{name}`")).at(tree.span);
-            self.report(
-                diagnostic
-                    .suggest(&name, states.iter().map(|state| &*state.key))
-                    .or_help("add it under `states`"),
-            )
+            self.report(diagnostic.suggest(&name, states.iter().copied()).or_help("add it under `states`"))
         })
     }
 }

@@ -11,7 +11,7 @@ use super::Lowering;
 use crate::{
     Diagnostics, Library, Plan,
     diagnostic::Diagnostic,
-    plan::{Mock, path_matches},
+    plan::{Choices, Mock, path_matches},
     source::Span,
     tree::{Entry, Tree},
 };
@@ -22,6 +22,7 @@ pub struct TestFile {
     params: (Object, Span),
     pub expect: Value,
     pub is_isolated: bool,
+    pub choices: Choices,
     mocks: Vec<(String, Span, Mock)>,
     diagnostics: Diagnostics,
 }
@@ -78,6 +79,8 @@ impl Lowering {
         self.mapping(tree, "a test", |this, fields| {
             let workflow =
                 this.require(fields, "workflow", "flow.yaml").and_then(|tree| this.text(tree, "`workflow`"));
+            let [default_agent, workflow_id] = ["default_agent", "workflow_id"]
+                .map(|key| this.text_field(fields, key).map(|name| name.to_string()));
             let mut entries =
                 |key, what| fields.take(key).and_then(|tree| this.entries(tree, what)).unwrap_or_default();
             let [params, expect, mocks] =
@@ -91,7 +94,9 @@ impl Lowering {
             let mocks = mocks
                 .iter()
                 .filter_map(|entry| Some((entry.key.to_string(), entry.key_span, this.mock(&entry.value)?)));
+
             Some(TestFile {
+                choices: Choices { default_agent, workflow: workflow_id, has_no_markers: true },
                 params: (object(params), fields.entry("params").map_or(fields.span, |entry| entry.key_span)),
                 expect: expect.into(),
                 mocks: mocks.collect(),

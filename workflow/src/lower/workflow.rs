@@ -12,7 +12,7 @@ use crate::{
     diagnostic::Diagnostic,
     kinds::InputKind,
     library::templates,
-    markdown, package,
+    package,
     plan::{Body, Graph, Tool},
     source::Span,
     tree::{Shape, Tree},
@@ -130,8 +130,10 @@ impl Lowering {
             file.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
             self.folder_from_root(&paths_from),
         );
-        graph.document =
-            file.canonicalize().ok().filter(|real| markdown::is_markdown(file) && real.to_str().is_some());
+        graph.file = package::root_of(file)
+            .canonicalize()
+            .ok()
+            .filter(|real| self.file.is_translated && real.to_str().is_some());
         let (mut about, mut parameter_spans) = (Value::Null, Vec::new());
         if tree.is_null() {
             self.fail::<()>(tree.span, format!("{} is empty", file.display()), EXAMPLE);

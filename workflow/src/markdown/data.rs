@@ -76,7 +76,8 @@ impl<'t> Datum<'t> {
     pub fn looks_like_file(&self) -> bool {
         let path = Path::new(&self.name);
         let is_nested = self.name.contains('/') && path.extension().is_some();
-        is_nested || mime_guess::from_path(path).first().is_some()
+        let is_host = path.extension().is_some_and(|end| end == "com" || end == "org");
+        is_nested || (!is_host && mime_guess::from_path(path).first().is_some())
     }
 
     pub fn is_written(&self) -> bool {

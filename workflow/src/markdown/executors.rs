@@ -70,9 +70,29 @@ impl<'t> Writer<'_, 't, '_> {
             Origin::Steps(supplies) => json!({"expression": self.supplied(supplies), "required": false}),
             Origin::Parameter(name) => json!({"parameter": name, "required": false}),
             Origin::File => json!({"file": feed.datum.name}),
-            Origin::Error => json!({"expression": "error.message"}),
+            Origin::Error => json!({"expression": self.masked("error.message")}),
             Origin::Nowhere => json!({"default": null, "value": null}),
         }
+    }
+
+    /// An error's text as it may be shown to a model: a command may have printed a sensitive parameter.
+    fn masked(&self, text: &str) -> String {
+        let hidden = self
+            .front
+            .parameters
+            .iter()
+            .filter(|(key, _)| self.front.is_sensitive(key))
+            .filter_map(|(_, declared)| declared.text("name"));
+        hidden.fold(text.to_owned(), |text, name| {
+            format!("($text := {text}; $secret := $string(parameters[{}] ?? ''); $secret = '' ? $text : $join($split($text, $secret), '***'))", json!(name))
+        })
+    }
+
+    /// What a judge is told of the `error` at that path.
+    pub fn failure(&self, error: &str) -> String {
+        let text =
+            format!("{error}.message & '\\n' & ({error}.details['{}'] ?? '')", wf_proto::TaskError::LOG_TAIL);
+        format!("{error} != null ? {} : 'none'", self.masked(&format!("({text})")))
     }
 
     pub fn is_on_disk(&self, feed: &Feed<'_>) -> bool {
@@ -102,10 +122,16 @@ impl<'t> Writer<'_, 't, '_> {
                 false => json!({"file": name, "encoding": "base64"}),
             };
             if feed.origin == Origin::File {
+                if file.get("file").is_some() && self.wiring.written.contains(key) {
+                    file["is_made"] = true.into();
+                }
                 inputs.insert(key.clone(), file);
             } else if self.is_on_disk(feed) {
                 // A file that an earlier run has left is not this one's.
                 file["required"] = false.into();
+                if file.get("file").is_some() {
+                    file["is_made"] = true.into();
+                }
                 let value = json!({"expression": format!("{key}__made != null ? {key}__read : null"), "required": false});
                 inputs.extend([
                     (format!("{key}__made"), source),
@@ -206,6 +232,16 @@ impl<'t> Writer<'_, 't, '_> {
         let mut command: String = variables
             .map(|name| format!("{name}={{{{ inputs['{}'] | default('') }}}}; ", key_of(name)))
             .collect();
+        for Feed { datum: Datum { key, name, .. }, .. } in
+            feeds.iter().filter(|feed| self.is_on_disk(feed) && script.contains(&feed.datum.name))
+        {
+            let refusal = format!(
+                "echo '{name} is left from an earlier run: no step has made it in this one' >&2; exit 1"
+            );
+            command += &format!(
+                "{{% if inputs['{key}'] is none %}}if [ -e '{name}' ]; then {refusal}; fi; {{% endif %}}"
+            );
+        }
         let flowing: Vec<&Feed<'_>> = match step.has_flow {
             true => feeds.iter().filter(|feed| feed.datum.place.as_ptr() != fence.as_ptr()).collect(),
             false => feeds.iter().filter(|feed| !matches!(feed.origin, Origin::Parameter(_))).collect(),

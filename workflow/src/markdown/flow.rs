@@ -19,25 +19,53 @@ pub fn unlisted(line: &str) -> &str {
         .trim()
 }
 
+fn has_arrow(line: &str) -> bool {
+    line.contains(['→', '⟶']) || line.contains("->")
+}
+
+/// A line's parts, each of which starts a sentence that may steer, as in `Check it. If ok → Ship. Otherwise → Stop`.
+pub fn sentences(line: &str) -> Vec<&str> {
+    let (mut all, mut at) = (Vec::new(), 0);
+    let starts = pattern!(r"`[^`]*`|[.;!?,] +((?i-u:if|otherwise|else|while|on_error)(?-u:\b))");
+    for start in has_arrow(line)
+        .then(|| starts.captures_iter(line))
+        .into_iter()
+        .flatten()
+        .filter_map(|found| found.get(1))
+    {
+        let (before, rest) = (&line[at..start.start()], &line[start.start()..]);
+        if has_arrow(rest) && (has_arrow(before) || !before.trim_end().ends_with(',')) {
+            all.push(before);
+            at = start.start();
+        }
+    }
+    all.push(&line[at..]);
+    all
+}
+
 /// Splits at the arrows that are not in backticks.
 fn segments(line: &str) -> Vec<&str> {
-    let found = pattern!(r"`[^`]*`|<!--.*?-->|\{\{.*?\}\}|[<-]-+>|->>|→|⟶|->").find_iter(line);
+    let found = pattern!(r"`[^`]*`|\{\{.*?\}\}|[<-]-+>|->>|→|⟶|->").find_iter(line);
     let (mut all, mut at) = (Vec::new(), 0);
     for arrow in found.filter(|found| ["→", "⟶", "->"].contains(&found.as_str())) {
         all.push(line[at..arrow.start()].trim());
         at = arrow.end();
     }
-    let last = &line[at..];
-    all.push(last.split_once("<!--").map_or(last, |(before, _)| before).trim());
+    all.push(line[at..].trim());
     all
 }
 
 impl<'t> Line<'t> {
     pub fn parse(line: &'t str) -> Option<Self> {
-        let line = Some(line).filter(|line| line.contains(['→', '⟶', '>'])).map(unlisted)?;
+        if let Some(target) =
+            unlisted(line).strip_prefix("on_error:").filter(|target| segments(target).len() == 1)
+        {
+            return Some(Self::OnError(target.trim()));
+        }
+        let line = Some(line).filter(|line| has_arrow(line)).map(unlisted)?;
         let all = Some(segments(line)).filter(|all| all.len() > 1 && !line.starts_with('|'))?;
         let keywords = pattern!(
-            r"(?i)^[*_]*(?:(?:(?:else|otherwise),? +)?if\b[*_:]* +(?<if>.+?)|while\b[*_:]* +(?<while>.+?)|(?<else>otherwise|else)|on[_ -]error)(?:\*\*)?(?:[,:]? +then)?[,:]?$"
+            r"(?i)^[*_]*(?:(?:(?:else|otherwise),? +)?if\b[*_:]* +(?<if>.+?)|while\b[*_:]* +(?<while>.+?)|(?<else>otherwise|else)|on[_ -](?:error|failure|fail))(?:\*\*)?(?:[,:]? +then)?[,:]?$"
         );
         let Some(found) = keywords.captures(all[0]) else { return Some(Self::Flow(all)) };
         let condition = |name: &str| found.name(name).map(|found| found.as_str());
@@ -78,7 +106,11 @@ pub fn names_before_arrow(text: &str) -> Option<Vec<Datum<'_>>> {
 
 /// Without a remark that follows, or the sentence's end.
 pub fn before_remark(text: &str) -> &str {
-    pattern!(r"\s+\(|[.;]\s|\s[-–—]\s").split(text).next().unwrap_or(text).trim_end_matches(['.', ';', ' '])
+    pattern!(r"\s+\(|[.;]\s|\s[-–—]\s")
+        .split(text)
+        .next()
+        .unwrap_or(text)
+        .trim_end_matches(['.', ';', ',', ' '])
 }
 
 /// The names that follow an arrow, as in `creates a, b`.
@@ -93,6 +125,11 @@ pub fn names_after_arrow(text: &str) -> Option<Vec<Datum<'_>>> {
 pub fn listed_name(line: &str) -> Option<Datum<'_>> {
     let item = before_remark(unlisted(line));
     name(item).or_else(|| name(item.split_once(": ")?.0))
+}
+
+pub fn is_stop(target: &str) -> bool {
+    pattern!(r"(?i)^(?:stop|end|exit|finish|done|halt|abort|quit)(?: (?:here|early|the [a-z]+))?\.?$")
+        .is_match(target)
 }
 
 pub fn is_item(line: &str) -> bool {

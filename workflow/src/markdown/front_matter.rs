@@ -2,10 +2,12 @@
 
 use indexmap::IndexMap;
 use serde_json::json;
+use wf_proto::Value;
 
 use super::{Document, data::key_of};
 use crate::{
     schema::JSON_TYPES,
+    source::Sources,
     tree::{Entry, Shape, Tree},
 };
 
@@ -31,6 +33,20 @@ fn parameter(name: Tree, declared: Option<&Tree>) -> Tree {
             entries.iter().fold(listed, |listed, entry| listed.with(&entry.key, entry.value.clone()))
         }
         Some(default) => listed.with("default", default.clone()),
+    }
+}
+
+/// As a number, a default such as `1.10` or `01234` would lose digits.
+fn keep_as_typed(parameter: &mut Tree, sources: &Sources) {
+    let is_typed = parameter.get("type").is_some();
+    let Shape::Mapping(entries) = &mut parameter.shape else { return };
+    for Entry { value: Tree { shape, span }, .. } in
+        entries.iter_mut().filter(|entry| &*entry.key == "default" && !is_typed)
+    {
+        if matches!(shape, Shape::Scalar(number @ Value::Number(_)) if number.to_string() != sources.text(*span))
+        {
+            *shape = Shape::Scalar(sources.text(*span).into());
+        }
     }
 }
 
@@ -70,7 +86,8 @@ impl FrontMatter {
                 .collect(),
             Some(name) => vec![parameter(name.clone(), None)],
         };
-        for tree in listed {
+        for mut tree in listed {
+            keep_as_typed(&mut tree, &document.lowering.diagnostics.sources);
             let (key, span) = (key_of(tree.text("name").unwrap_or_default()), tree.span);
             if front.parameters.insert(key, tree).is_some() {
                 document.lowering.fail::<()>(
@@ -81,6 +98,13 @@ impl FrontMatter {
             }
         }
         front
+    }
+
+    pub fn is_sensitive(&self, key: &str) -> bool {
+        self.parameters
+            .get(key)
+            .and_then(|declared| declared.get("sensitive"))
+            .is_some_and(|flag| flag.to_value() != false.into())
     }
 
     pub fn get(&self, key: &str) -> Option<&Tree> {

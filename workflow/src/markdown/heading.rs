@@ -94,7 +94,15 @@ impl<'t> Heading<'t> {
     }
 }
 
+/// Whether a line tells someone to do something.
+pub fn is_order(line: &str) -> bool {
+    let verbs = "write summarize summarise sum list describe give produce create draft explain tell compose generate report combine collect make";
+    line.split_whitespace()
+        .next()
+        .is_some_and(|first| verbs.split(' ').any(|verb| verb.eq_ignore_ascii_case(first)))
+}
+
 /// "Re-run tests" is `Reruntests` in a marker.
 pub fn phase(name: &str) -> String {
-    name.replace([' ', '-'], "").replace("[[", "").replace("]]", "")
+    name.replace([' ', '-'], "")
 }

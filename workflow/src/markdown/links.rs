@@ -44,7 +44,8 @@ pub fn in_line(line: &str) -> Option<Link<'_>> {
     let verb = pattern!(
         r"(?i)^(?:(?:then )?(?:runs?|calls?|uses?|starts?|executes?|invokes?|delegates? to)(?: the)?(?: (?:sub-?)?workflow)?:? *)?$"
     );
-    verb.is_match(&text[..start]).then_some(link)
+    // A bare link in a list is one to further reading.
+    (verb.is_match(&text[..start]) && (start > 0 || !flow::is_item(line))).then_some(link)
 }
 
 fn title_of(file: &Path) -> Option<String> {
@@ -57,7 +58,7 @@ fn find(document: &Document<'_>, name: &str) -> Result<PathBuf, Diagnostic> {
     let is_workflow = |file: &Path| {
         let is_yaml = file.extension().is_some_and(|end| end == "yaml" || end == "yml");
         (file.is_file() && (is_yaml || is_markdown(file) || package::is_package(file)))
-            || file.join(package::MANIFEST).is_file()
+            || package::holds_one(file)
     };
     let exact = ["", ".md", ".yaml", ".yml"].map(|end| PathBuf::from(format!("{name}{end}")));
     if let Some(file) = exact.into_iter().find(|file| is_workflow(&folder.join(file))) {
@@ -150,12 +151,12 @@ pub fn resolve<'t>(document: &mut Document<'_>, steps: &mut [Step<'t>]) {
                     if flow::Line::parse(line).is_none() && find(document, link.name).is_ok() =>
                 {
                     let help = "to run it, put the link on a line of its own";
-                    document.warn(link.name, "amid prose, a link is only text", help);
+                    document.warn(link.name, "amid prose or in a list, a link is only text", help);
                 }
                 _ => {}
             }
         }
-        found.dedup_by_key(|link| link.name);
+        found.dedup_by_key(|link| (link.name, link.arguments));
         let extra = found.get(usize::from(matches!(step.work, Work::Prompt)));
         if let Some(extra) = extra {
             document.fail(

@@ -132,9 +132,11 @@ fn fence(fields: &Object, line_end: &str) -> Option<String> {
 fn end_of_body(text: &str, part: &super::outline::Part<'_>) -> usize {
     let last = part.pieces.iter().rev().find_map(|piece| match piece {
         Piece::Line(line) => Some(*line).filter(|line| !line.trim().is_empty()),
-        Piece::Code(source) | Piece::Command(source, _) | Piece::Marker(source, _) | Piece::Gate(source) => {
-            Some(*source)
-        }
+        Piece::Code(source)
+        | Piece::Foreign(source)
+        | Piece::Command(source, _)
+        | Piece::Marker(source, _)
+        | Piece::Gate(source) => Some(*source),
         Piece::Blank => None,
     });
     let end = last.map_or(part.body.start, |last| last.as_ptr().addr() - text.as_ptr().addr() + last.len());

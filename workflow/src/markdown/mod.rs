@@ -31,7 +31,7 @@ mod wiring;
 use std::path::Path;
 
 pub use self::heading::plain;
-pub(crate) use self::outline::split_front_matter;
+pub(crate) use self::outline::{has_open_front_matter, split_front_matter};
 use self::{front_matter::FrontMatter, outline::Outline};
 use crate::{diagnostic::Diagnostic, lower::Lowering, source::Span, tree::Tree};
 
@@ -91,6 +91,9 @@ pub(crate) fn translate(lowering: &mut Lowering, file: &Path, named_at: Option<S
             "this fence is never closed, and hides the headings after it",
             "close it with a line of ```",
         );
+    }
+    if has_open_front_matter(&text) {
+        document.fail(&text[..0], "this front matter is never closed", "end it with a line of `---`");
     }
     let front = FrontMatter::read(&mut document, outline.front_matter);
     let mut script = steps::read(&mut document, &outline, outline.is_later_dialect());

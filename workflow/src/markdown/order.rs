@@ -38,6 +38,8 @@ pub struct Waits {
     pub units: IndexMap<usize, bool>,
     /// It runs only if one of these was not skipped.
     pub any_of: Vec<usize>,
+    /// The gates above it, none of which may have been refused.
+    pub gates: Vec<usize>,
     /// The units that a reader would draw arrows from, with the data on each.
     pub arrows: IndexMap<usize, Vec<String>>,
 }
@@ -243,10 +245,40 @@ impl<'t> Orderer<'_, 't> {
                 .iter()
                 .filter(|&&other| !(is_target && Some(other) == decider))
                 .for_each(|&other| self.draw(other, unit, None));
+            if let Some(decider) = decider.filter(|&decider| !is_target && self.goes_on_by_itself(decider)) {
+                self.draw(decider, unit, Some("otherwise"));
+            }
             match self.script.is_later_dialect {
                 true => before.into_iter().for_each(|other| self.need(unit, vec![other], Strength::Strict)),
                 false => self.need(unit, before.into_iter().chain(decider).collect(), Strength::Usual),
             }
+        }
+    }
+
+    /// Whether it may choose no step, and stop none.
+    fn goes_on_by_itself(&self, decider: usize) -> bool {
+        self.control.of[decider].branches.iter().all(|branch| match &branch.way {
+            Way::To(steps) => branch.condition.is_some() || steps.is_empty(),
+            Way::Skip(_) => false,
+        })
+    }
+
+    /// A gate holds back all steps below it.
+    fn wait_for_gates(&mut self) {
+        let mut gates: Vec<usize> = Vec::new();
+        for unit in (0..self.script.steps.len())
+            .filter(|&step| self.control.is_unit(step) && self.control.of[step].callers.is_empty())
+        {
+            if let Some(&last) = gates.last() {
+                self.need(unit, gates.clone(), Strength::Optional);
+                self.order.waits[unit].gates.clone_from(&gates);
+                if self.order.waits[unit].arrows.keys().chain(&self.choosers[unit]).all(|other| *other < last)
+                    && !self.is_target(unit)
+                {
+                    self.draw(last, unit, None);
+                }
+            }
+            gates.extend(matches!(self.script.steps[unit].work, Work::Gate(_)).then_some(unit));
         }
     }
 
@@ -396,6 +428,10 @@ pub fn settle<'t>(script: &Script<'t>, control: &Control<'t>, wiring: &mut Wirin
             .iter()
             .chain(&wiring.repeats[index].feeds)
             .for_each(|feed| orderer.need_data(unit, feed));
+        if wiring.repeats[unit].is_judged && index != unit {
+            wiring.feeds[index]
+                .push(Feed { datum: Datum::new("error", step.place), origin: Origin::Nowhere });
+        }
         for other in steering.givers.iter().map(|&giver| control.units[giver]) {
             orderer.need(unit, vec![other], Strength::Usual);
             orderer.draw(other, unit, None);
@@ -404,9 +440,6 @@ pub fn settle<'t>(script: &Script<'t>, control: &Control<'t>, wiring: &mut Wirin
             step.shared.gate.map(|gate| control.units[gate]).filter(|_| !script.is_later_dialect)
         {
             orderer.need(unit, vec![gate], Strength::Strict);
-            if step.has_flow && orderer.order.waits[unit].arrows.keys().all(|other| *other < gate) {
-                orderer.draw(gate, unit, None);
-            }
         }
         for branch in &steering.branches {
             for steps in if let Way::To(steps) = &branch.way { &steps[..] } else { &[] } {
@@ -417,6 +450,9 @@ pub fn settle<'t>(script: &Script<'t>, control: &Control<'t>, wiring: &mut Wirin
     }
     orderer.follow(wiring);
     all.filter(|&step| !control.of[step].branches.is_empty()).for_each(|decider| orderer.choose(decider));
+    if !script.is_later_dialect {
+        orderer.wait_for_gates();
+    }
     orderer.spread_skips();
     orderer.order
 }

@@ -32,6 +32,8 @@ pub enum Piece<'t> {
     Command(&'t str, String),
     /// Likewise.
     Marker(&'t str, String),
+    /// A fence that is marked to run, in another language.
+    Foreign(&'t str),
     Gate(&'t str),
     /// A rule or a comment.
     Blank,
@@ -47,6 +49,12 @@ pub fn split_front_matter(text: &str) -> Option<(&str, usize)> {
     first
         .is_none_or(|line| pattern!(r#"^\s*["']?[\w -]+["']?:"#).is_match(line))
         .then(|| (fields, found[0].len()))
+}
+
+pub fn has_open_front_matter(text: &str) -> bool {
+    text.trim_start().starts_with("---")
+        && split_front_matter(text).is_none()
+        && pattern!(r"\A\s*---\s+[A-Za-z_]+:\s").is_match(text)
 }
 
 fn whole_lines(text: &str, range: Range<usize>) -> Range<usize> {
@@ -67,7 +75,8 @@ enum Found<'t> {
 fn code<'t>(info: &str, source: &'t str, content: String) -> Piece<'t> {
     match info.to_lowercase().split_whitespace().collect::<Vec<_>>()[..] {
         [MARKER_FENCE, ..] => Piece::Marker(source, content),
-        ["sh" | "bash" | "shell", "run"] => Piece::Command(source, content),
+        ["sh" | "bash" | "shell", "run", ..] => Piece::Command(source, content),
+        [_, "run", ..] | ["run", ..] => Piece::Foreign(source),
         _ => Piece::Code(source),
     }
 }
@@ -161,13 +170,19 @@ impl<'t> Outline<'t> {
                 Event::Start(Tag::Heading { level, .. }) if depth == 0 => {
                     Some(heading(*level as usize, source))
                 }
-                Event::Start(Tag::BlockQuote(_)) if pattern!(r"(?i)^\s*>\s*\[!gate\]").is_match(source) => {
+                Event::Start(Tag::BlockQuote(_))
+                    if pattern!(r"(?im)^[ \t]*>[ \t]*\[!gate\]").is_match(source) =>
+                {
                     Some(Found::Piece(Piece::Gate(source)))
                 }
                 Event::Start(Tag::HtmlBlock)
                     if source.trim_start().starts_with("<!--") && source.trim_end().ends_with("-->") =>
                 {
                     Some(Found::Piece(Piece::Blank))
+                }
+                Event::InlineHtml(html) if html.starts_with("<!--") => {
+                    all.push((range, Found::Piece(Piece::Blank)));
+                    continue;
                 }
                 Event::Rule if depth == 0 => Some(Found::Piece(Piece::Blank)),
                 _ => None,

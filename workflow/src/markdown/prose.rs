@@ -35,6 +35,14 @@ pub fn mentions<'t>(text: &'t str, is_known: &dyn Fn(&str) -> bool) -> Vec<Menti
     each.collect()
 }
 
+/// The names that stand alone in a tag, outside backticks.
+pub fn bare_names(text: &str) -> impl Iterator<Item = &str> {
+    let all = text
+        .contains("{{")
+        .then(|| pattern!(r"`[^`]*`|\{\{ *([A-Za-z_][A-Za-z0-9_-]*) *\}\}").captures_iter(text));
+    all.into_iter().flatten().filter_map(|found| Some(found.get(1)?.as_str()))
+}
+
 /// The names after `$` in a command, and those in its arithmetic.
 pub fn variables(command: &str) -> Vec<&str> {
     let uses = pattern!(r"\(\(.*\)\)|\$\{?#?[A-Za-z0-9_]+").find_iter(command);
@@ -51,7 +59,9 @@ pub fn template(text: &str, is_command: bool, is_known: &dyn Fn(&str) -> bool) -
             Some((name, length)) => {
                 let (before, after) =
                     (&text[tag.start()..word.start()], &text[word.start() + length..tag.end()]);
-                format!("{before}inputs['{}']{after}", key_of(name))
+                // What a failed step has left missing is empty, as in `$name`.
+                let or_empty = if is_command && after.trim() == "}}" { " | default('')" } else { "" };
+                format!("{before}inputs['{}']{or_empty}{after}", key_of(name))
             }
             None if is_context(word.as_str()) => tag.as_str().to_owned(),
             None => continue,

@@ -55,6 +55,16 @@ pub struct Shared<'t> {
     pub gate: Option<usize>,
 }
 
+#[derive(Clone)]
+pub struct Flow<'t> {
+    /// What stands between its arrows.
+    pub all: Vec<&'t str>,
+    /// The names that are listed below it.
+    pub listed: Vec<Datum<'t>>,
+    /// It stands in a list.
+    pub is_item: bool,
+}
+
 #[derive(Default)]
 pub struct Step<'t> {
     pub id: String,
@@ -66,8 +76,7 @@ pub struct Step<'t> {
     pub work: Work<'t>,
     /// Lines and code, each with whether it is a line.
     pub prose: Vec<(&'t str, bool)>,
-    /// What stands between the arrows of each, and the names listed below it.
-    pub flows: Vec<(Vec<&'t str>, Vec<Datum<'t>>)>,
+    pub flows: Vec<Flow<'t>>,
     /// Each with its whole line.
     pub controls: Vec<(&'t str, Line<'t>)>,
     pub inputs: Vec<Datum<'t>>,
@@ -156,7 +165,7 @@ impl<'t> Reader<'_, 't, '_> {
     /// Whether it holds markup that no mere text about a workflow has.
     fn has_work(&self, index: usize) -> bool {
         let is_work = |piece: &Piece<'_>| match piece {
-            Piece::Command(..) => true,
+            Piece::Command(..) | Piece::Foreign(_) => true,
             Piece::Line(line) => match Line::parse(line) {
                 Some(Line::Flow(all)) => {
                     let [first, .., last] = all[..] else { return false };
@@ -185,11 +194,12 @@ impl<'t> Reader<'_, 't, '_> {
             && !self.is_title(index)
             && self.headings[index].sounds_like_commentary()
             && self.is_plain_throughout(index)
+            && !lines(&self.parts[index]).find(|line| !line.trim().is_empty()).is_some_and(heading::is_order)
     }
 
     /// Where other steps are as bare as these headings, their writer may have meant them as steps too.
     fn warn_of_commentary(&mut self) {
-        let is_bare = |step: &Step<'_>| step.shared.agent.is_none() && matches!(step.work, Work::Prompt);
+        let is_bare = |step: &Step<'_>| step.shared.agent.is_none() && !matches!(step.work, Work::Gate(_));
         let may_be_meant = self.script.steps.iter().any(is_bare);
         for &index in self.passed_over.iter().filter(|_| may_be_meant) {
             let message = format!(
@@ -212,6 +222,19 @@ impl<'t> Reader<'_, 't, '_> {
                 );
             }
         }
+        if heading.name.ends_with('!') && heading.is_critical.is_none() && !self.is_title(index) {
+            self.document.warn(
+                self.parts[index].heading,
+                "this `!` is part of the name, so a failure would not halt the run",
+                "put a space before it, or end the heading with ` ?`",
+            );
+        } else if !self.script.is_later_dialect && (heading.runs_beside || heading.fans_out) {
+            self.document.warn(
+                self.parts[index].heading,
+                "this mark is for documents with `type: workflow`",
+                "here, steps run side by side if each has a flow",
+            );
+        }
         shared.agent = heading.agents.first().copied().or(shared.agent);
         shared.channel = heading.channels.first().copied().or(shared.channel);
         shared.is_critical = heading.is_critical.unwrap_or(shared.is_critical);
@@ -231,31 +254,61 @@ impl<'t> Reader<'_, 't, '_> {
         }
     }
 
+    fn line(&self, line: &'t str, below: &[Piece<'t>], step: &mut Step<'t>) {
+        match Line::parse(line).filter(|_| !self.script.is_later_dialect) {
+            Some(Line::Flow(all)) => {
+                let has_list = all.last().is_some_and(|last| last.is_empty() || last.ends_with(':'));
+                let below = below
+                    .iter()
+                    .map_while(|piece| if let Piece::Line(line) = piece { Some(*line) } else { None });
+                let items = below
+                    .skip_while(|line| line.trim().is_empty())
+                    .take_while(|line| has_list && flow::is_item(line));
+                step.flows.push(Flow {
+                    all,
+                    listed: items.filter_map(flow::listed_name).collect(),
+                    is_item: flow::is_item(line),
+                });
+            }
+            Some(Line::OnError(target))
+                if flow::is_stop(target)
+                    && self.headings.iter().all(|own| !own.name.eq_ignore_ascii_case(target)) =>
+            {
+                return step.shared.is_critical = true;
+            }
+            Some(Line::OnError(target)) => return step.shared.handler = Some(target),
+            Some(control) => step.controls.push((line, control)),
+            None => {}
+        }
+        step.prose.push((line, true));
+    }
+
     fn body(&mut self, index: usize, step: &mut Step<'t>) {
         let pieces = &self.parts[index].pieces;
         for (at, piece) in pieces.iter().enumerate() {
             match piece {
                 Piece::Line(line) => {
-                    step.prose.push((line, true));
-                    match Line::parse(line).filter(|_| !self.script.is_later_dialect) {
-                        Some(Line::Flow(all)) => {
-                            let has_list =
-                                all.last().is_some_and(|last| last.is_empty() || last.ends_with(':'));
-                            let below = pieces[at + 1..].iter().map_while(|piece| {
-                                if let Piece::Line(line) = piece { Some(*line) } else { None }
-                            });
-                            let items = below
-                                .skip_while(|line| line.trim().is_empty())
-                                .take_while(|line| has_list && flow::is_item(line));
-                            step.flows.push((all, items.filter_map(flow::listed_name).collect()));
-                        }
-                        Some(Line::OnError(target)) => {
-                            step.prose.pop();
-                            step.shared.handler = Some(target);
-                        }
-                        Some(control) => step.controls.push((line, control)),
-                        None => {}
+                    if line.starts_with("##")
+                        && !line.trim_start_matches('#').starts_with(|c: char| c.is_ascii_whitespace())
+                    {
+                        self.document.warn(
+                            line.trim_end(),
+                            "this is no heading, so it is part of the text above",
+                            "put a plain space after the `#`s",
+                        );
                     }
+                    flow::sentences(line)
+                        .into_iter()
+                        .for_each(|sentence| self.line(sentence, &pieces[at + 1..], step));
+                }
+                Piece::Foreign(fence) => {
+                    let help =
+                        "mark it `sh run`, and start the other program from there, as in `python3 - <<'END'`";
+                    self.document.fail(
+                        fence.lines().next().unwrap_or(fence),
+                        "only shell commands can be marked to run",
+                        help,
+                    );
                 }
                 Piece::Code(code) => step.prose.push((code, false)),
                 Piece::Command(fence, command) => match &mut step.work {
@@ -282,7 +335,11 @@ impl<'t> Reader<'_, 't, '_> {
     fn new_step(&self, index: usize, shared: &Shared<'t>, after: &[usize]) -> Step<'t> {
         let heading = &self.headings[index];
         Step {
-            name: heading.name.replace("[[", "").replace("]]", ""),
+            name: if heading.name.contains("[[") {
+                pattern!(r"\[\[|\]\](?:\([^)]*\))?").replace_all(&heading.name, "").into()
+            } else {
+                heading.name.clone()
+            },
             place: self.parts[index].heading,
             heading: (index > 0).then(|| (heading.name.clone(), self.namesakes[index])),
             shared: shared.clone(),
@@ -328,7 +385,7 @@ impl<'t> Reader<'_, 't, '_> {
         self.gates(index, &mut shared, &mut before);
         let mut step = self.new_step(index, &shared, &before);
         self.body(index, &mut step);
-        shared.handler = step.shared.handler;
+        (shared.handler, shared.is_critical) = (step.shared.handler, step.shared.is_critical);
         let (heading, has_children) = (self.headings[index].clone(), !self.children[index].is_empty());
         let is_work = match index {
             0 => false,
@@ -339,6 +396,14 @@ impl<'t> Reader<'_, 't, '_> {
                 true
             }
             _ if self.is_title(index) => false,
+            // A heading that is there for its gate.
+            _ if !self.script.is_later_dialect
+                && shared.gate != outer.gate
+                && heading.agents.is_empty()
+                && step.prose.iter().all(|(text, _)| text.trim().is_empty()) =>
+            {
+                self.has_work(index)
+            }
             _ => !has_children || self.has_work(index),
         };
         if self.is_title(index) {
@@ -357,7 +422,7 @@ impl<'t> Reader<'_, 't, '_> {
             self.document.fail(
                 fence,
                 "this command is in no step",
-                "put it under a heading such as `## Build`",
+                "give it a heading of its own, such as `## Build`",
             );
         } else if !self.is_criteria(index) {
             shared.context.extend(step.prose.iter().map(|(text, _)| *text));

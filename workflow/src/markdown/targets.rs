@@ -8,7 +8,7 @@ use super::{
     flow::{self, Line},
     front_matter::FrontMatter,
     heading::plain,
-    steps::{Script, Work},
+    steps::{Flow, Script, Work},
 };
 use crate::diagnostic::Diagnostic;
 
@@ -126,9 +126,7 @@ fn way(document: &mut Document<'_>, script: &Script<'_>, target: &str, from: usi
         false => pattern!(r", *(?:and +)?| +and +").split(name).collect(),
     };
     if !is_step(names[0]) {
-        let stops =
-            pattern!(r"(?i)^(?:stop|end|exit|finish|done|halt|abort|quit)(?: (?:here|early|the \w+))?$");
-        if stops.is_match(name) || (lead.contains("skip") && !name.starts_with(char::is_uppercase)) {
+        if flow::is_stop(name) || (lead.contains("skip") && !name.starts_with(char::is_uppercase)) {
             return Some(Way::Skip(None));
         } else if pattern!(r"(?i)^(?:skip(?: it)?|continue|proceed|go on|(?:do )?nothing)$").is_match(name) {
             return Some(Way::To(Vec::new()));
@@ -160,11 +158,11 @@ fn read_flows<'t>(
         .steps
         .iter()
         .flat_map(|step| &step.flows)
-        .filter_map(|(all, _)| flow::names_before_arrow(all[0]));
+        .filter_map(|own| flow::names_before_arrow(own.all[0]));
     let taken: HashSet<String> = firsts.flatten().map(|datum| datum.key).collect();
     let mut handed = Vec::new();
     for index in 0..script.steps.len() {
-        for (all, listed) in script.steps[index].flows.clone() {
+        for Flow { all, listed, is_item } in script.steps[index].flows.clone() {
             let (last, stated) = (all[all.len() - 1], flow::names_before_arrow(all[0]));
             let (name, lead) = bare(last);
             let gives = flow::names_after_arrow(last);
@@ -186,7 +184,7 @@ fn read_flows<'t>(
                 script.steps[index].has_flow |= all.len() > 2 && !script.steps[index].inputs.is_empty();
                 continue;
             }
-            let is_stated = stated.is_some() || all[0].is_empty() || all[0].contains("[[");
+            let is_stated = !is_item && (stated.is_some() || all[0].is_empty() || all[0].contains("[["));
             let typed = || flow::words(last).filter(|datum| datum.kind.is_some()).collect();
             let outputs: Vec<_> = gives.unwrap_or_else(typed).into_iter().chain(listed).collect();
             // What a chain passes through is asked for only if some step takes it.
@@ -236,6 +234,40 @@ fn repeat<'t>(
         (vec![from], steps.chain(looks_again.then_some(from)).collect())
     };
     Some(Repeat { condition: Some(condition), place: condition, lead, round, most_rounds, is_bounded })
+}
+
+/// A line that reads as a condition and names a step, but steers nothing, would let that step run in any case.
+fn warn_of_idle_conditions(document: &mut Document<'_>, script: &Script<'_>, index: usize) {
+    let lines: Vec<&str> = script.steps[index]
+        .prose
+        .iter()
+        .filter(|(_, is_line)| *is_line)
+        .map(|(line, _)| flow::unlisted(line))
+        .collect();
+    let is_condition = |line: &str| {
+        let first = line.split([' ', ',', ':']).next().unwrap_or_default().to_lowercase();
+        ["if", "when", "unless", "otherwise", "else", "while", "until"].contains(&&*first)
+            || first.starts_with("on_")
+    };
+    for (at, line) in lines.iter().enumerate().filter(|(_, line)| is_condition(line)) {
+        let last = if line.ends_with(':') { lines.get(at + 1).unwrap_or(line) } else { line };
+        let target = pattern!(r"→|->|=>|[:,]| then ")
+            .split(last)
+            .last()
+            .map(|target| bare(target.trim()).0)
+            .filter(|target| target != line);
+        if target.is_some_and(|target| {
+            named(script, target, index).is_some_and(|found| !found.is_ok_and(|steps| steps.contains(&index)))
+        }) {
+            let help = match script.is_later_dialect {
+                true => "with `type: workflow`, all steps run in order",
+                false => {
+                    "write `If … → Step`, `Otherwise → Step`, `while … → Step` or `on_error → Step`, on one line"
+                }
+            };
+            document.warn(line, "this line is only text, and the step that it names runs in any case", help);
+        }
+    }
 }
 
 fn steer<'t>(document: &mut Document<'_>, script: &mut Script<'t>, index: usize) -> Steering<'t> {
@@ -377,6 +409,17 @@ pub fn resolve<'t>(document: &mut Document<'_>, script: &mut Script<'t>, front: 
         of: all.clone().map(|index| steer(document, script, index)).collect(),
         units: all.clone().collect(),
     };
+    all.clone().for_each(|index| warn_of_idle_conditions(document, script, index));
+    let own_name = document.file.canonicalize().ok();
+    for output in script.steps.iter().flat_map(|step| &step.outputs).filter(|output| output.is_written()) {
+        if document.folder().join(&output.name).canonicalize().ok() == own_name {
+            document.fail(
+                output.place,
+                "this output would replace the workflow itself",
+                "give it another name",
+            );
+        }
+    }
     let outputs = script.steps.iter().flat_map(|step| &step.outputs).map(|output| output.key.clone());
     let known: HashSet<String> = outputs.chain(front.parameters.keys().cloned()).collect();
     for (giver, takers, data) in handed {

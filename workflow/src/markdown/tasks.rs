@@ -76,7 +76,6 @@ impl<'t> Writer<'_, 't, '_> {
         let mut task = self.work(index, agent.as_deref());
         let mut own = match is_gate {
             true => Section {
-                notes: vec!["approver".into()],
                 is_critical: true,
                 is_optional: false,
                 ..self.section(step, SectionRole::Gate, "Gate")
@@ -144,10 +143,7 @@ impl<'t> Writer<'_, 't, '_> {
     }
 
     fn judgement(&self, step: &Step<'_>) -> Section {
-        Section {
-            notes: vec!["decision".into(), "reason".into()],
-            ..self.section(step, SectionRole::Decision, "Decision")
-        }
+        self.section(step, SectionRole::Decision, "Decision")
     }
 
     /// What follows a step that has branches: a judge, if a model must be asked, and a conditional.
@@ -173,7 +169,10 @@ impl<'t> Writer<'_, 't, '_> {
             .collect();
         if *is_judged {
             let mut shown = feeds.clone();
-            let is_passed = |feed: &&Feed<'_>| feeds.iter().all(|own| own.datum.key != feed.datum.key);
+            let is_passed = |feed: &&Feed<'_>| {
+                !self.front.is_sensitive(&feed.datum.key)
+                    && feeds.iter().all(|own| own.datum.key != feed.datum.key)
+            };
             shown.extend(self.wiring.feeds[index].iter().filter(is_passed).cloned());
             if step.outputs.is_empty() && !matches!(step.work, Work::Nothing) {
                 let origin =
@@ -181,10 +180,7 @@ impl<'t> Writer<'_, 't, '_> {
                 shown.push(Feed { datum: Datum::new("result", step.place), origin });
             }
             let (mut given, depends_on) = (self.inputs(&shown, false, |_| true), after(&shown));
-            let failure = format!(
-                "tasks['{unit}'].error ? tasks['{unit}'].error.message & '\\n' & (tasks['{unit}'].error.details['{}'] ?? '') : 'none'",
-                wf_proto::TaskError::LOG_TAIL
-            );
+            let failure = self.failure(&format!("tasks['{unit}'].error"));
             given.insert("error_".into(), json!({"expression": failure}));
             shown.push(Feed { datum: Datum::new("error", step.place), origin: Origin::Nowhere });
             let (task, outputs) = self.judge(step, &judged, &shown, given);
@@ -233,13 +229,14 @@ impl<'t> Writer<'_, 't, '_> {
             );
             let label = condition.unwrap_or("otherwise");
             let skipped_to = branch.and_then(|branch| if let Way::Skip(to) = branch.way { to } else { None });
-            arrows.extend(
-                chosen
-                    .iter()
-                    .copied()
-                    .chain(skipped_to.map(|to| self.control.units[to]))
-                    .map(|target| (self.id(target).into(), label.to_owned())),
-            );
+            arrows.extend(chosen.iter().copied().chain(skipped_to.map(|to| self.control.units[to])).map(
+                |target| {
+                    (
+                        self.id(target).into(),
+                        condition.map_or(label.into(), |condition| format!("if {condition}")),
+                    )
+                },
+            ));
             told.push(branch.map_or_else(
                 || "no condition holds".to_owned(),
                 |branch| format!("{label} → {}", branch.target),
@@ -307,6 +304,7 @@ impl<'t> Writer<'_, 't, '_> {
                     datum: Datum { key: PREVIOUS.into(), ..Datum::new("result", step.place) },
                     origin: Origin::Nowhere,
                 });
+                feeds.push(Feed { datum: Datum::new("error", step.place), origin: Origin::Nowhere });
                 let (task, mut outputs) =
                     self.judge(step, &[condition], &feeds, self.inputs(&feeds, true, |_| true));
                 outputs["holds__"] = json!("$.holds_1");
@@ -334,9 +332,15 @@ impl<'t> Writer<'_, 't, '_> {
         let (steps, members) = (&self.script.steps, self.control.members(index));
         let (step, test) = (&steps[index], format!("{}.while", steps[index].id));
         let span = self.document.span(repeat.place);
-        let state = |task: Tree, mut next: Vec<Json>| {
-            // A step that has failed would only fail again.
-            next.insert(0, json!({"when": "error != null or outputs == null", "to": END}));
+        // A step that has failed would only fail again, unless its failure is what a model is to judge.
+        let is_judged = self.wiring.repeats[index].is_judged;
+        let state = |task: Tree, mut next: Vec<Json>, may_fail: bool| {
+            let has_not_run = if may_fail {
+                "error == null and outputs == null"
+            } else {
+                "error != null or outputs == null"
+            };
+            next.insert(0, json!({"when": has_not_run, "to": END}));
             Tree::at(span, json!({"next": next})).with("task", task)
         };
         let name_of =
@@ -347,11 +351,13 @@ impl<'t> Writer<'_, 't, '_> {
                 .into_iter()
                 .find_map(|all| all.get(all.iter().position(|own| *own == member)? + 1..));
             let task = self.step(member, |own| Section { ways: vec![None, Some(String::new())], ..own });
-            states = states
-                .with(&steps[member].id, state(task, vec![json!(name_of(later.and_then(<[_]>::first)))]));
+            states = states.with(
+                &steps[member].id,
+                state(task, vec![json!(name_of(later.and_then(<[_]>::first)))], is_judged && member == index),
+            );
         }
         let ways = vec![json!({"when": "outputs.holds__", "to": name_of(repeat.round.first())}), json!(END)];
-        states = states.with(&test, state(self.test(index, repeat), ways));
+        states = states.with(&test, state(self.test(index, repeat), ways, false));
 
         let (mut inputs, mut initial) = (Map::new(), Map::new());
         let feeds = members
@@ -380,7 +386,8 @@ impl<'t> Writer<'_, 't, '_> {
             })
             .collect();
         let update = format!(
-            "$merge([{CARRIED}, $exists(outputs.holds__) ? {{'failures__': outputs.failures__}} : outputs])"
+            "$merge([{CARRIED}, $exists(outputs.holds__) ? {{'failures__': outputs.failures__}} : $merge([outputs ?? {{'result': null}}, {{'error_': ({})}}])])",
+            self.failure("error")
         );
         let most_steps =
             (repeat.lead.len() + 1).saturating_add(repeat.most_rounds.saturating_mul(repeat.round.len() + 1));
@@ -413,7 +420,13 @@ impl<'t> Writer<'_, 't, '_> {
         let edges = waits.units.iter().map(|(&other, skips)| json!({"task": self.id(other), "type": if *skips { "execution" } else { "optional" }}));
         let ran: Vec<String> =
             waits.any_of.iter().map(|&other| format!("tasks['{}'].status", self.id(other))).collect();
-        let when = (!ran.is_empty()).then(|| format!("$count([{}][$ != 'skipped']) > 0", ran.join(", ")));
+        let any_ran = (!ran.is_empty()).then(|| format!("$count([{}][$ != 'skipped']) > 0", ran.join(", ")));
+        // A gate that was skipped without having asked was on a branch that was not taken.
+        let unrefused = waits.gates.iter().map(|&gate| {
+            format!("(tasks['{0}'].status != 'skipped' or tasks['{0}'].started_at == null)", self.id(gate))
+        });
+        let when = Some(any_ran.into_iter().chain(unrefused).collect::<Vec<_>>().join(" and "))
+            .filter(|when| !when.is_empty());
         self.add(
             self.add(self.add(task, "depends_on", edges.collect()), "when", json!(when)),
             "id",
@@ -438,7 +451,6 @@ impl<'t> Writer<'_, 't, '_> {
             if gives_result
                 && unit == index
                 && !followed.contains(&unit)
-                && self.control.of[index].callers.is_empty()
                 && !self.wiring.makers.contains_key(&key_of(&step.id))
             {
                 let source = format!("tasks['{}'].outputs.result", self.id(unit));
@@ -463,6 +475,7 @@ impl<'t> Writer<'_, 't, '_> {
     fn parameters(&self) -> Vec<Tree> {
         let implied = self.wiring.parameters.values().map(|datum| {
             let description = match datum.kind {
+                _ if let Some(near) = self.wiring.slips.get(&datum.key) => format!("No step gives it. Did you mean `{near}`?"),
                 _ if datum.looks_like_file() => format!("There is no such file beside the workflow; `{}=@FILE` reads one.", datum.name),
                 Some(kind) => format!("No step gives this {kind}."),
                 None => "No step gives it.".to_owned(),

@@ -61,6 +61,8 @@ pub struct Wiring<'t> {
     pub repeats: Vec<Question<'t>>,
     /// By key, the names that are neither made nor declared.
     pub parameters: IndexMap<String, Datum<'t>>,
+    /// For some of those, the name that was likely meant.
+    pub slips: HashMap<String, String>,
     /// By key, the units that make each name, in the document's order, each with whether it also takes it.
     pub makers: IndexMap<String, Vec<(usize, bool)>>,
     /// The keys of the outputs that are files.
@@ -119,10 +121,11 @@ impl<'t> Wirer<'_, 't, '_> {
         let is_own = |key: &str, step: &Step<'_>| step.outputs.iter().any(|output| output.key == key);
         let (is_known, mut found) = (|key: &str| known.contains(key), Vec::new());
         // A flow that starts in prose, as in "Ranks the papers → ranking".
-        for (all, _) in step
+        for all in step
             .flows
             .iter()
-            .filter(|(all, _)| flow::names_before_arrow(all[0]).is_none() || step.outputs.is_empty())
+            .map(|own| &own.all)
+            .filter(|all| flow::names_before_arrow(all[0]).is_none() || step.outputs.is_empty())
         {
             let named = flow::words(all[0])
                 .filter(|word| made.contains(&word.key) || self.front.parameters.contains_key(&word.key));
@@ -169,10 +172,7 @@ impl<'t> Wirer<'_, 't, '_> {
                             .map(|name| Datum::new(name, name)),
                     );
                     let is_open = |word: &Datum<'_>| {
-                        self.front
-                            .parameters
-                            .get(&word.key)
-                            .is_some_and(|declared| declared.get("sensitive").is_none())
+                        self.front.parameters.contains_key(&word.key) && !self.front.is_sensitive(&word.key)
                     };
                     found.extend(
                         flow::words(if self.front.parameters.is_empty() { "" } else { line }).filter(is_open),
@@ -298,6 +298,7 @@ impl<'t> Wirer<'_, 't, '_> {
                 format!("no step gives `{name}`, so it is a parameter"),
                 format!("did you mean `{near}`?"),
             );
+            self.wiring.slips.insert(key.clone(), near.clone());
         } else if datum.looks_like_file() && !datum.is_optional && !self.document.lowering.library.is_for_run
         {
             let help = format!("put the file beside this one, or run with `--param {name}=@FILE`");
@@ -337,7 +338,13 @@ impl<'t> Wirer<'_, 't, '_> {
             };
             data.extend(judged.iter().flat_map(|condition| flow::words(condition)).filter(is_at_hand));
             let members = self.control.members(index).into_iter().map(|member| &script.steps[member]);
-            data.extend(step.inputs.iter().chain(members.flat_map(|member| &member.outputs)).cloned());
+            data.extend(
+                step.inputs
+                    .iter()
+                    .filter(|input| !self.front.is_sensitive(&input.key))
+                    .chain(members.flat_map(|member| &member.outputs))
+                    .cloned(),
+            );
         }
         without_repeats(&mut data);
         let is_inside = |datum: &Datum<'_>| {
@@ -397,6 +404,15 @@ pub fn connect<'t>(
                 .kind
                 .iter()
                 .for_each(|kind| _ = wirer.wiring.forms.entry(datum.key.clone()).or_insert(Form::of(kind)));
+        }
+        // A name that only a template has is a parameter too.
+        let lines = step.prose.iter().filter(|(_, is_line)| *is_line).map(|(line, _)| *line);
+        match &step.work {
+            Work::Shell(_, command) if !command.contains("{%") => {
+                known.extend(prose::bare_names(command).map(key_of))
+            }
+            Work::Prompt => known.extend(lines.chain([step.place]).flat_map(prose::bare_names).map(key_of)),
+            _ => {}
         }
         if let Work::Workflow(link) = &step.work {
             known.extend(link.outputs.iter().map(|name| key_of(name)));

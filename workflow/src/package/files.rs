@@ -15,6 +15,9 @@ use crate::{decode_text, diagnostic::Diagnostic, normalize, read_text};
 /// What each entry of a zip counts for beside its content, so that their number is bounded too.
 const ENTRY_BYTES: usize = 1024;
 
+/// Links may lead in circles.
+const MOST_ASSETS: usize = 100_000;
+
 pub enum Files {
     /// With links resolved.
     Folder(PathBuf),
@@ -39,11 +42,7 @@ fn unzip(file: &Path) -> Result<HashMap<PathBuf, Vec<u8>>, Diagnostic> {
         Diagnostic::error(format!("cannot read {}: {cause}", file.display())).code(code).help(help)
     };
     let invalid = |cause: String| {
-        refusal(
-            "PACKAGE_INVALID",
-            cause,
-            "a package is a zip with no password, and with bmad.json at its root",
-        )
+        refusal("PACKAGE_INVALID", cause, "a package is a zip, stored or deflated, with no password")
     };
     let within = |bytes| {
         limits::PACKAGE_BYTES
@@ -76,12 +75,9 @@ fn unzip(file: &Path) -> Result<HashMap<PathBuf, Vec<u8>>, Diagnostic> {
             return Err(invalid(format!("it holds `{name}` twice")));
         }
     }
-    // Zipping a folder puts all of it under the folder's name.
+    // Zipping a folder puts all of it under the folder's path.
     let marks = files.keys().filter(|path| path.ends_with(MANIFEST) || path.ends_with(GRAPH));
-    let top = marks
-        .min_by_key(|path| path.components().count())
-        .and_then(|path| path.parent())
-        .filter(|top| top.components().count() == 1);
+    let top = marks.min_by_key(|path| path.components().count()).and_then(|path| path.parent());
     let top = top.map(Path::to_owned).unwrap_or_default();
     Ok(files
         .into_iter()
@@ -106,6 +102,28 @@ impl Files {
             Self::Folder(root) => root.join(path).symlink_metadata().is_ok(),
             Self::Zip(files) => files.contains_key(&path),
         })
+    }
+
+    /// The paths of the files under `folder`, sorted.
+    pub fn under(&self, folder: &str) -> Vec<String> {
+        let Some(folder) = inside(folder).filter(|folder| folder != Path::new("")) else { return Vec::new() };
+        let mut paths: Vec<PathBuf> = match self {
+            Self::Zip(files) => files.keys().filter(|path| path.starts_with(&folder)).cloned().collect(),
+            Self::Folder(root) => {
+                let real = root.join(&folder).canonicalize().ok().filter(|real| real.starts_with(root));
+                let pattern =
+                    real.map(|real| format!("{}/**/*", glob::Pattern::escape(&real.to_string_lossy())));
+                let found = pattern
+                    .and_then(|pattern| glob::glob(&pattern).ok())
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .take(MOST_ASSETS);
+                found.filter_map(|path| Some(path.strip_prefix(root).ok()?.to_owned())).collect()
+            }
+        };
+        paths.sort();
+        paths.into_iter().filter_map(|path| path.into_os_string().into_string().ok()).collect()
     }
 
     pub fn read(&self, path: &str) -> Result<String, Unread> {

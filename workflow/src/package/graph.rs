@@ -87,12 +87,12 @@ impl Graph<'_> {
                     "in this version of the format, a subworkflow names no workflow",
                     "its file runs as a step",
                 ),
-                (Some("decision"), ..2) => package.warn(
+                (Some("decision"), count) if count < 2 => package.warn(
                     at,
                     format!("the decision `{id}` has nothing to choose from"),
                     "give it two edges or more",
                 ),
-                (_, 2..) if defaults == 0 && node.exits.iter().all(|(exit, _)| exit.rule.is_some()) => {
+                (_, 1..) if defaults == 0 && node.exits.iter().all(|(exit, _)| exit.rule.is_some()) => {
                     package.warn(
                         at,
                         format!("`{id}` fails if none of its conditions holds"),

@@ -4,6 +4,7 @@ mod agents;
 mod files;
 mod graph;
 mod json;
+mod paths;
 mod shapes;
 mod steps;
 mod tasks;
@@ -12,9 +13,10 @@ mod variables;
 use std::path::{Path, PathBuf};
 
 use self::files::{Files, Unread};
+pub use self::paths::{is_open_to_packages, project_path};
 use crate::{diagnostic::Diagnostic, lower::Lowering, source::Span, tree::Tree};
 
-pub const MANIFEST: &str = "bmad.json";
+const MANIFEST: &str = "bmad.json";
 const GRAPH: &str = "workflow.graph.json";
 
 fn is_zip(file: &Path) -> bool {
@@ -23,17 +25,35 @@ fn is_zip(file: &Path) -> bool {
 }
 
 fn is_inner(file: &Path) -> bool {
-    file.file_name()
-        .and_then(|name| name.to_str())
-        .is_some_and(|name| name == MANIFEST || name.ends_with(".graph.json"))
+    let name = file.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    name == MANIFEST
+        || name.ends_with(".graph.json")
+        || (name == "workflow.md" && file.with_file_name(GRAPH).is_file())
 }
 
 pub fn is_package(file: &Path) -> bool {
     is_zip(file) || is_inner(file) || file.is_dir() || (file.extension().is_none() && !file.exists())
 }
 
-/// The folder of the package that `file` is the graph or the manifest of. Else `file` itself.
+/// Whether a folder is a package, or one of its workflows.
+pub fn holds_one(folder: &Path) -> bool {
+    [MANIFEST, GRAPH].iter().any(|name| folder.join(name).is_file())
+}
+
+/// The graph that `file` stands for, if it picks one.
+fn graph_of(file: &Path) -> Option<PathBuf> {
+    match file.is_dir() {
+        true => Some(file.join(GRAPH)).filter(|graph| graph.is_file() && !file.join(MANIFEST).exists()),
+        false if file.ends_with("workflow.md") => {
+            Some(file.with_file_name(GRAPH)).filter(|graph| graph.is_file())
+        }
+        false => Some(file.to_owned()).filter(|file| is_inner(file) && !file.ends_with(MANIFEST)),
+    }
+}
+
+/// The folder of the package that `file` is a part of. Else `file` itself.
 pub fn root_of(file: &Path) -> PathBuf {
+    let file = &graph_of(file).unwrap_or_else(|| file.to_owned());
     if !is_inner(file) {
         return file.to_owned();
     }
@@ -163,7 +183,7 @@ impl Package<'_> {
         let manifest = match self.files.has(MANIFEST) {
             true => Some(self.read_json(
                 &Named::usual(MANIFEST),
-                ["PACKAGE_INVALID"; 3],
+                ["PACKAGE_PATH_INVALID", "PACKAGE_INVALID", "PACKAGE_INVALID"],
                 &shapes::MANIFEST,
                 ["PACKAGE_INVALID"; 2],
             )?),
@@ -235,8 +255,8 @@ pub(crate) fn translate(lowering: &mut Lowering, file: &Path, named_at: Option<S
     let opened = Files::open(&root).map_err(|error| Diagnostic { span: named_at, ..error });
     let files = lowering.diagnostics.keep(opened)?;
     let wanted = lowering.library.choices.workflow.clone().filter(|_| named_at.is_none());
-    let graph = Some(file).filter(|file| is_inner(file) && !file.ends_with(MANIFEST)).map(|file| {
-        let folder = Path::new(".").join(file.parent().unwrap_or(file)).canonicalize().unwrap_or_default();
+    let graph = graph_of(file).map(|file| {
+        let folder = Path::new(".").join(file.parent().unwrap_or(&file)).canonicalize().unwrap_or_default();
         let inside =
             root.canonicalize().ok().and_then(|root| Some(folder.strip_prefix(root).ok()?.to_owned()));
         inside.unwrap_or_default().join(file.file_name().unwrap_or_default()).to_string_lossy().into_owned()

@@ -1,6 +1,9 @@
 //! The Markdown files: one for each node, and `workflow.md`, which has the state that a run starts in.
 
-use std::{collections::BTreeSet, path::Path};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use indexmap::{IndexMap, IndexSet};
 use serde_json::json;
@@ -9,7 +12,7 @@ use super::{
     Codes, Named, Package,
     files::inside,
     graph::{Graph, Node},
-    shapes,
+    paths, shapes,
 };
 use crate::{diagnostic::Diagnostic, markdown, source::Span, tree::Tree};
 
@@ -32,7 +35,13 @@ pub struct Step {
 fn page(package: &mut Package<'_>, whole: Span, shape: &shapes::Shape, code: &'static str) -> Option<Page> {
     let diagnostics = &mut package.lowering.diagnostics;
     let text = diagnostics.sources.text(whole);
-    let Some((fields, rest)) = markdown::split_front_matter(text) else {
+    if markdown::has_open_front_matter(text) {
+        let open = Diagnostic::error("this front matter is never closed").help("end it with a line of `---`");
+        return package.report(code, Some(whole.part(0..0)), open);
+    }
+    let Some((fields, rest)) =
+        markdown::split_front_matter(text).filter(|(fields, _)| !fields.trim().is_empty())
+    else {
         return Some(Page { fields: Tree::at(whole.part(0..0), json!({})), text: text.trim().to_owned() });
     };
     let (parsed, text) =
@@ -58,33 +67,38 @@ pub fn read_document(package: &mut Package<'_>, file: &Named) -> Option<Page> {
     page(package, whole, &shapes::DOCUMENT, "PACKAGE_INVALID")
 }
 
-/// From the project's root. A run's own files, `@state/`, go among its artifacts.
 fn project_path(package: &mut Package<'_>, tree: &Tree) -> Option<String> {
     let typed = tree.as_str()?.trim();
-    let path = typed.strip_prefix("@state/").map_or_else(
-        || typed.trim_start_matches("@project/").to_owned(),
-        |own| format!("artifacts/state/{own}"),
-    );
-    let is_kept = |path: &Path| {
-        path.iter().any(|name| {
-            name.eq_ignore_ascii_case(".git")
-                || name == ".wf"
-                || name == "wf.toml"
-                || name.as_encoded_bytes().starts_with(b".env")
-        })
-    };
-    match inside(&path).filter(|path| !typed.starts_with("@pkg/") && !is_kept(path) && path != Path::new(""))
-    {
-        Some(path) => Some(path.to_string_lossy().into_owned()),
-        None => {
-            let help = "name a file in the project, such as `artifacts/plan.md`, that is none of git's, wf's or the package's, and no `.env`";
-            package.report(
-                "STEP_FILE_PATH_INVALID",
-                Some(tree.span),
-                Diagnostic::error(format!("a step cannot use `{typed}`")).help(help),
-            )
+    let is_open =
+        |path: &PathBuf| path != Path::new("") && paths::is_open_to_packages(&package.lowering.root, path);
+    paths::project_path(typed).filter(is_open).map(|path| path.to_string_lossy().into_owned()).or_else(|| {
+        let help = "name a file in the project, such as `artifacts/plan.md`, that is none of git's, wf's or the package's, no `.env`, and no link to one of those";
+        package.report("STEP_FILE_PATH_INVALID", Some(tree.span), Diagnostic::error(format!("a step cannot use `{typed}`")).help(help))
+    })
+}
+
+/// The package's own files that a step's text names, with their text.
+fn mentioned(package: &mut Package<'_>, text: &str, whole: Span, assets: &[String]) -> Vec<(String, String)> {
+    let mut paths: IndexSet<&str> =
+        assets.iter().map(String::as_str).filter(|path| text.contains(path)).collect();
+    for rest in text.split("@pkg/").skip(1).filter(|rest| !assets.iter().any(|path| rest.starts_with(path))) {
+        let path = rest
+            .split(|c: char| !c.is_alphanumeric() && !"._-/".contains(c))
+            .next()
+            .unwrap_or(rest)
+            .trim_end_matches('.');
+        if package.files.has(path) {
+            paths.insert(path);
+        } else if Path::new(path).extension().is_some() {
+            let at = package.lowering.diagnostics.sources.narrow(whole, path);
+            package.warn(
+                at,
+                format!("File not found: {path}"),
+                "the step is not given it; paths start at the package's root",
+            );
         }
     }
+    paths.into_iter().filter_map(|path| Some((path.to_owned(), package.files.read(path).ok()?))).collect()
 }
 
 fn compare_with_graph(package: &mut Package<'_>, id: &str, node: &Node<'_>, fields: &Tree) {
@@ -109,7 +123,7 @@ fn compare_with_graph(package: &mut Package<'_>, id: &str, node: &Node<'_>, fiel
     }
 }
 
-fn step(package: &mut Package<'_>, id: &str, node: &Node<'_>, assets: &str) -> Option<Step> {
+fn step(package: &mut Package<'_>, id: &str, node: &Node<'_>, assets: &[String]) -> Option<Step> {
     let file = Named::of(node.tree, "file")?;
     if inside(&file.path).is_some_and(|path| !markdown::is_markdown(&path)) {
         let unsupported = Diagnostic::error(format!("`{}` is no Markdown file", file.path))
@@ -128,15 +142,14 @@ fn step(package: &mut Package<'_>, id: &str, node: &Node<'_>, assets: &str) -> O
                 .is_some_and(|path| !["", "workflow.md", "@state/workflow.md"].contains(&path.trim()))
         })
     };
-    let folder = format!("{}/", assets.trim_start_matches("./").trim_end_matches('/'));
-    let own = |package: &Package<'_>, path: &str| {
+    let own = |path: &str| {
         path.strip_prefix("@pkg/")
-            .or(Some(path).filter(|path| path.starts_with(&folder) && package.files.has(path)))
+            .or(Some(path).filter(|path| assets.iter().any(|own| own == path)))
             .map(str::to_owned)
     };
     let (mut inputs, mut embedded) = (IndexSet::new(), IndexMap::new());
     for input in listed("inputs") {
-        match own(package, input.as_str()?) {
+        match own(input.as_str()?) {
             Some(path) => {
                 let text = package.read(&Named { path: path.clone(), at: Some(input.span) }, STEP_CODES);
                 embedded.extend(
@@ -146,19 +159,22 @@ fn step(package: &mut Package<'_>, id: &str, node: &Node<'_>, assets: &str) -> O
             None => inputs.extend(project_path(package, input)),
         }
     }
-    let words = page
-        .text
-        .split(|c: char| c.is_whitespace() || "`'\"()[],".contains(c))
-        .map(|word| word.trim_end_matches(['.', ':', ';']));
-    let mentioned: IndexSet<String> = words.filter_map(|word| own(package, word)).collect();
-    embedded.extend(
-        mentioned.into_iter().filter_map(|path| Some((path.clone(), package.files.read(&path).ok()?))),
-    );
-    let outputs = listed("outputs").filter_map(|output| project_path(package, output)).collect();
+    embedded.extend(mentioned(package, &page.text, whole, assets));
+    let (patterns, files): (Vec<_>, Vec<_>) = listed("outputs")
+        .partition(|output| output.as_str().is_some_and(|path| path.ends_with('/') || path.contains('*')));
+    for pattern in patterns {
+        package.warn(
+            pattern.span,
+            "this names no single file, so the step is not asked for it",
+            "its agent can write there with its tools",
+        );
+    }
+    let outputs = files.into_iter().filter_map(|output| project_path(package, output)).collect();
     Some(Step { page, inputs, outputs, assets: embedded })
 }
 
 /// For each node. `None` for one that has a problem.
 pub fn read(package: &mut Package<'_>, graph: &Graph<'_>, assets: &str) -> Vec<Option<Step>> {
-    graph.nodes.iter().map(|(id, node)| step(package, id, node, assets)).collect()
+    let assets = package.files.under(assets);
+    graph.nodes.iter().map(|(id, node)| step(package, id, node, &assets)).collect()
 }

@@ -10,7 +10,7 @@ use super::{
     Entry, Package,
     graph::{Graph, INTEGRITY, Node},
     steps::{Page, Step},
-    variables::{self, Variables},
+    variables::{self, TRUTH, Variables},
 };
 use crate::{
     diagnostic::Diagnostic,
@@ -28,7 +28,7 @@ const USUAL_VISITS: usize = 10;
 const STATE: [&str; 5] = ["stepsCompleted", "variables", "decisionLog", "artifacts", "summaries"];
 
 const RULES: &str = "You are doing one step of a workflow. The engine keeps the state that is shown below, and moves on to the next step: \
-do not edit workflow.md, whatever the step says. Paths start at the project's root; `@project/` means that. \
+do not edit workflow.md, whatever the step says. Paths start at the project's root; `@project/` means that. The package's files that the step names are shown below. \
 If the step needs something that only the user knows, call `ask_user`.";
 
 struct Writer<'w, 'p> {
@@ -38,6 +38,8 @@ struct Writer<'w, 'p> {
     variables: Variables,
     /// Those that some step says it sets.
     declared: HashSet<String>,
+    /// The outputs of all steps.
+    outputs: HashSet<String>,
 }
 
 fn set_by(step: &Step) -> impl Iterator<Item = &str> {
@@ -46,18 +48,16 @@ fn set_by(step: &Step) -> impl Iterator<Item = &str> {
     listed.map(|name| name.trim().trim_start_matches("variables.")).filter(|name| !name.is_empty())
 }
 
-/// Those that the node's edges and outputs cannot do without.
-fn needed_by(node: &Node<'_>, step: &Step) -> Variables {
-    let mut needed = Variables::new();
+/// Notes those that the node's edges and outputs cannot do without.
+fn note_needed(needed: &mut Variables, node: &Node<'_>, step: &Step) {
     node.exits
         .iter()
         .filter_map(|(exit, _)| exit.rule.as_ref())
-        .for_each(|rule| variables::note_reads(&mut needed, rule, Some("boolean")));
+        .for_each(|rule| variables::note_reads(needed, rule, Some(TRUTH)));
     step.outputs
         .iter()
         .flat_map(|path| PLACEHOLDER.captures_iter(path))
-        .for_each(|found| variables::note(&mut needed, &found[1], None));
-    needed
+        .for_each(|found| variables::note(needed, &found[1], None));
 }
 
 impl Writer<'_, '_> {
@@ -94,9 +94,13 @@ impl Writer<'_, '_> {
         let mut words =
             vec!["Reply with:\n- `summary`: what you did, for the steps after this one.".to_owned()];
         let set: Vec<&str> = set_by(step).collect();
-        let mut needed = needed_by(node, step);
-        needed.retain(|name, _| !self.declared.contains(name));
+        let mut needed = Variables::new();
+        note_needed(&mut needed, node, step);
+        needed.retain(|name, _| !self.declared.contains(name) && self.variables.contains_key(name));
         let typed = |name: &str| match self.variables.get(name).copied().flatten() {
+            Some(TRUTH) => json!({"type": ["boolean", "string", "number", "array", "object", "null"]}),
+            // JSONLogic would take a missing one for 0.
+            Some("number") if set.contains(&name) => json!({"type": "number"}),
             Some(kind) => json!({"type": [kind, "null"]}),
             None => json!({"type": ["string", "number", "boolean", "array", "object", "null"]}),
         };
@@ -143,7 +147,7 @@ impl Writer<'_, '_> {
                     edge.text("conditionText").map(|text| format!(": {text}")).unwrap_or_default();
                 format!(
                     "  - {} ({}{}{rule}){condition}",
-                    exit.to,
+                    route.name_of(exit),
                     exit.label,
                     if exit.is_default { ", the default" } else { "" }
                 )
@@ -151,8 +155,11 @@ impl Writer<'_, '_> {
         }
         if !choices.is_empty() {
             let has_default = choices.iter().any(|exit| exit.is_default);
-            let ids: indexmap::IndexSet<Option<&str>> =
-                choices.iter().map(|exit| Some(&*exit.to)).chain(has_default.then_some(None)).collect();
+            let ids: indexmap::IndexSet<Option<String>> = choices
+                .iter()
+                .map(|exit| Some(route.name_of(exit)))
+                .chain(has_default.then_some(None))
+                .collect();
             properties.extend([
                 ("reason".into(), json!({"type": ["string", "null"]})),
                 ("next".into(), json!({"enum": ids})),
@@ -164,8 +171,20 @@ impl Writer<'_, '_> {
 
     fn state(&mut self, id: &str, node: &Node<'_>, step: &Step) -> Tree {
         let title = node.tree.text("title").or(step.page.fields.text("title")).unwrap_or(id);
-        let exits = node.exits.iter().map(|(exit, _)| exit.clone()).collect();
-        let route = Route { node: id.to_owned(), outputs: step.outputs.iter().cloned().collect(), exits };
+        let (exits, mut node_reads) =
+            (node.exits.iter().map(|(exit, _)| exit.clone()).collect(), Variables::new());
+        note_needed(&mut node_reads, node, step);
+        let tested = set_by(step)
+            .chain(node_reads.keys().map(String::as_str))
+            .filter(|name| self.variables.get(*name) == Some(&Some(TRUTH)));
+        let kept = step.outputs.iter().filter(|path| step.inputs.contains(*path)).cloned().collect();
+        let route = Route {
+            node: id.to_owned(),
+            outputs: step.outputs.iter().cloned().collect(),
+            kept,
+            flags: tested.map(str::to_owned).collect(),
+            exits,
+        };
         let (schema, demands) = self.demands(node, step, &route);
         let mut inputs = Map::from_iter([("state".into(), json!({"expression": "progress"}))]);
         let mut parts = vec![
@@ -182,14 +201,11 @@ impl Writer<'_, '_> {
                 .map(|(path, text)| literal(&format!("<file path=\"@pkg/{path}\">\n{text}\n</file>"))),
         );
         for (index, path) in step.inputs.iter().enumerate() {
-            // A value cannot lead out of the folder that it stands in, and `./` makes one of the root.
             let filled = PLACEHOLDER
-                .replace_all(
-                    &literal(path),
-                    "{{ state.variables['$1'] | default('unset') | replace('/', '_') }}",
-                )
+                .replace_all(&literal(path), "{{ state.variables['$1'] | default('<$1>') | raw }}")
                 .into_owned();
-            inputs.insert(format!("file_{index}"), json!({"file": format!("./{filled}"), "required": false}));
+            let is_made = self.outputs.contains(path) || path.contains('<');
+            inputs.insert(format!("file_{index}"), json!({"file": format!("./{filled}"), "required": false, "is_confined": true, "is_made": is_made}));
             parts.push(format!("<file path=\"{filled}\">\n{{{{ file_{index} | default('(there is no such file)') }}}}\n</file>"));
         }
         let about = node.tree.text("description").map(|text| format!("{text}\n\n")).unwrap_or_default();
@@ -206,9 +222,9 @@ impl Writer<'_, '_> {
             ("route", json!(route)),
         ];
         own.into_iter().for_each(|(key, value)| prompt[key] = value);
-        let mut outputs = json!({"decision": "$.decision", "reason": "$.reason"});
+        let mut outputs = json!({"decision": "$.outcome.decision", "reason": "$.outcome.reason"});
         if !step.outputs.is_empty() {
-            outputs["written"] = json!({"type": "files", "source": "$.files", "overwrite": true});
+            outputs["written"] = json!({"type": "files", "source": "$.outcome.files", "overwrite": true});
         }
         // The machine's value is that of its last step.
         outputs["summary"] = json!("$.summary");
@@ -223,14 +239,14 @@ impl Writer<'_, '_> {
             agent,
             inputs: step.inputs.iter().cloned().collect(),
             outputs: step.outputs.iter().cloned().collect(),
-            notes: vec!["decision".into(), "reason".into()],
+
             ways: node.exits.iter().map(label).collect(),
             ..Section::default()
         };
         let next: Vec<Json> = node
             .exits
             .iter()
-            .map(|(exit, _)| json!({"when": format!("result.to == '{}'", exit.to), "to": exit.to}))
+            .map(|(exit, _)| json!({"when": format!("result.outcome.to == '{}'", exit.to), "to": exit.to}))
             .collect();
         let task = json!({"id": id, "name": title, "inputs": inputs, "prompt": prompt, "outputs": outputs, "section": section});
         Tree::at(node.tree.get("id").unwrap_or(node.tree).span, json!({"task": task, "next": next}))
@@ -249,7 +265,7 @@ impl Writer<'_, '_> {
             .for_each(|(name, value)| variables::note(&mut variables, name, variables::type_of(value)));
         let mut parameters: Vec<Json> = variables.iter().map(|(name, kind)| {
             let default = values.get(name.as_str()).filter(|value| !value.is_null());
-            let kind = default.map_or(*kind, variables::type_of);
+            let kind = default.map_or(*kind, variables::type_of).filter(|kind| *kind != TRUTH);
             json!({"name": name, "type": kind, "required": false, "default": default, "description": "A variable's first value."})
         }).collect();
         if !variables.contains_key(REQUEST) {
@@ -292,14 +308,41 @@ pub fn workflow(
             .map(|(((id, node), step), _)| (*id, node, *step))
     };
     let mut variables = Variables::new();
+    nodes().flat_map(|(.., step)| set_by(step)).for_each(|name| variables::note(&mut variables, name, None));
+    for (name, value) in document.fields.get("variables").map(Tree::to_value).unwrap_or_default().fields() {
+        variables::note(&mut variables, name, variables::type_of(value));
+    }
+    let known = variables.len();
     for (_, node, step) in nodes() {
-        set_by(step).for_each(|name| variables::note(&mut variables, name, None));
-        needed_by(node, step)
-            .into_iter()
-            .for_each(|(name, kind)| variables::note(&mut variables, &name, kind));
+        let before = variables.len();
+        note_needed(&mut variables, node, step);
+        for name in variables.keys().skip(before) {
+            if let Some(near) =
+                crate::closest(name, variables.keys().take(known.min(1000)).map(String::as_str))
+            {
+                package.warn(
+                    node.tree.span,
+                    format!("this node reads `{name}`, which no step says that it sets"),
+                    &format!("did you mean `{near}`?"),
+                );
+            }
+        }
+        step.inputs
+            .iter()
+            .flat_map(|path| PLACEHOLDER.captures_iter(path))
+            .for_each(|found| variables::note(&mut variables, &found[1], None));
+    }
+    if let Some(current) = document.fields.get("currentNodeId").filter(|_| Some(first) != graph.entry) {
+        package.warn(
+            current.span,
+            "a run starts here, and not at the entry node",
+            "make it empty to start there",
+        );
     }
     let declared = nodes().flat_map(|(.., step)| set_by(step)).map(str::to_owned).collect();
-    let (span, mut writer) = (graph.tree.span, Writer { package, agents, document, variables, declared });
+    let outputs = nodes().flat_map(|(.., step)| step.outputs.iter().cloned()).collect();
+    let (span, mut writer) =
+        (graph.tree.span, Writer { package, agents, document, variables, declared, outputs });
     let states = nodes().fold(Tree::at(span, json!({})), |states, (id, node, step)| {
         states.with(id, writer.state(id, node, step))
     });
@@ -315,7 +358,7 @@ pub fn workflow(
     let (start, parameters) = writer.start();
     let machine = json!({
         "id": MACHINE, "type": "machine", "initial": graph.nodes.get_index(first)?.0, "inputs": {"start": start},
-        "accumulator": {"name": "progress", "initial": "{{ start }}", "update": "result.state"},
+        "accumulator": {"name": "progress", "initial": "{{ start }}", "update": "result.outcome.state"},
         "section": Section { bound: Some(bound), ..plumbing.clone() },
     });
     let ask = json!({

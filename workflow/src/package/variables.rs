@@ -8,6 +8,9 @@ use wf_proto::Value;
 /// By name, with the JSON type if anything tells it.
 pub type Variables = IndexMap<String, Option<&'static str>>;
 
+/// In place of a type: any value will do, and is only tested.
+pub const TRUTH: &str = "truth";
+
 pub fn type_of(value: &Value) -> Option<&'static str> {
     match value {
         Value::Null => None,
@@ -18,7 +21,7 @@ pub fn type_of(value: &Value) -> Option<&'static str> {
 
 pub fn note(variables: &mut Variables, name: &str, kind: Option<&'static str>) {
     let known = variables.entry(name.to_owned()).or_default();
-    *known = known.or(kind);
+    *known = known.filter(|known| *known != TRUTH).or(kind).or(*known);
 }
 
 /// Notes what `rule` reads, where a value of the type `expected` is wanted.
@@ -35,7 +38,9 @@ pub fn note_reads(variables: &mut Variables, rule: &Value, expected: Option<&'st
                 .and_then(Value::as_str)
                 .unwrap_or_default()
                 .trim_start_matches("variables.");
-            let (name, kind) = path.split_once('.').map_or((path, expected), |(name, _)| (name, None));
+            // A step may set a part by its dotted name.
+            let split = path.split_once('.').filter(|_| !variables.contains_key(path));
+            let (name, kind) = split.map_or((path, expected), |(name, _)| (name, None));
             return if !name.is_empty() {
                 note(variables, name, kind)
             };
@@ -43,7 +48,15 @@ pub fn note_reads(variables: &mut Variables, rule: &Value, expected: Option<&'st
         "==" | "!=" | "===" | "!==" => (usize::MAX, literal),
         "<" | "<=" | ">" | ">=" => (usize::MAX, literal.or(Some("number"))),
         "+" | "-" | "*" | "/" | "%" | "min" | "max" => (usize::MAX, Some("number")),
-        "!" | "!!" | "and" | "or" => (usize::MAX, expected.filter(|kind| *kind == "boolean")),
+        "!" | "!!" => (usize::MAX, Some(TRUTH)),
+        "and" | "or" => (usize::MAX, expected.filter(|kind| *kind == TRUTH)),
+        "if" | "?:" => {
+            let kinds = [Some(TRUTH), expected].into_iter().cycle();
+            return arguments
+                .iter()
+                .zip(kinds)
+                .for_each(|(argument, kind)| note_reads(variables, argument, kind));
+        }
         // Their other arguments read an item.
         "map" | "filter" | "reduce" | "all" | "some" | "none" => (1, Some("array")),
         _ => (usize::MAX, None),

@@ -1,6 +1,10 @@
 //! The tasks that hold, choose or join others.
 
-use std::{collections::HashMap, path::PathBuf, sync::OnceLock};
+use std::{
+    collections::{HashMap, HashSet},
+    path::PathBuf,
+    sync::OnceLock,
+};
 
 use serde::{Deserialize, Serialize};
 use wf_proto::{Budget, NodeId};
@@ -15,9 +19,9 @@ pub struct Graph {
     pub name: String,
     /// The workflow's folder, from the project's root.
     pub folder: PathBuf,
-    /// Its file with links resolved, if that is Markdown.
+    /// Its file with links resolved, unless that is YAML.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub document: Option<PathBuf>,
+    pub file: Option<PathBuf>,
     pub parameters: Vec<Parameter>,
     pub tasks: Vec<NodeId>,
     pub outputs: Vec<Output>,
@@ -32,6 +36,11 @@ pub struct Graph {
 impl Graph {
     pub fn new(name: String, folder: PathBuf) -> Self {
         Self { name, folder, ..Self::default() }
+    }
+
+    /// Its file, if that is Markdown.
+    pub fn document(&self) -> Option<&std::path::Path> {
+        self.file.as_deref().filter(|file| crate::markdown::is_markdown(file))
     }
 
     pub fn task_named(&self, plan: &Plan, id: &str) -> Option<NodeId> {
@@ -71,6 +80,22 @@ pub struct Machine {
     /// A loop's.
     pub until: Option<Expression>,
     pub accumulator: Option<Accumulator>,
+}
+
+impl Machine {
+    /// The states that a run can come to more than once.
+    pub fn repeating_states(&self) -> HashSet<usize> {
+        let ways = self
+            .states
+            .iter()
+            .enumerate()
+            .flat_map(|(from, state)| state.next.iter().map(move |next| (from, next.to)));
+        let graph = petgraph::graphmap::DiGraphMap::<usize, ()>::from_edges(
+            ways.chain(self.is_loop.then_some((0, 0))),
+        );
+        let knots = petgraph::algo::kosaraju_scc(&graph).into_iter();
+        knots.filter(|knot| knot.len() > 1 || graph.contains_edge(knot[0], knot[0])).flatten().collect()
+    }
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

@@ -114,7 +114,9 @@ impl Plan {
             files.extend(module_files(&function.module, &[&folder, root]));
         }
         for input in &node.inputs {
-            if let Source::File(file) = &input.source {
+            if let Source::File(file) = &input.source
+                && !file.is_made
+            {
                 files.extend(
                     matching_files(&folder, &file.path.source_path(context).ok()?)
                         .ok()?

@@ -5,7 +5,9 @@ use std::{path::Path, sync::LazyLock};
 use datalogic_rs::{Engine, EvaluationConfig};
 use regex::{Captures, Regex};
 use serde::{Deserialize, Serialize};
-use wf_proto::{ErrorCode, Object, TaskError, Value};
+use wf_proto::{ErrorCode, Object, TaskError, Value, model::ToolCall};
+
+use crate::package::{is_open_to_packages, project_path};
 
 /// As in `stories/<storyKey>.md`.
 pub static PLACEHOLDER: LazyLock<Regex> =
@@ -16,6 +18,10 @@ pub struct Route {
     pub node: String,
     /// From the project's root, with placeholders.
     pub outputs: Vec<String>,
+    /// Those that are inputs too, and so may be left as they are.
+    pub kept: Vec<String>,
+    /// The variables that are only tested for truth.
+    pub flags: Vec<String>,
     pub exits: Vec<Exit>,
 }
 
@@ -31,11 +37,19 @@ pub struct Exit {
 /// By JSONLogic's own rules, under which values of different types are just unequal.
 pub fn rule_holds(rule: &Value, variables: &Value) -> Result<bool, String> {
     let config = EvaluationConfig::default().with_loose_equality_errors(false);
-    let mut data = Object::from([("variables".into(), variables.clone())]);
-    data.extend(variables.fields().map(|(name, value)| (name.clone(), value.clone())));
+    let mut data = serde_json::json!({});
+    for (name, value) in variables.fields() {
+        let place = name.split('.').try_fold(&mut data, |outer, key| {
+            (outer.is_object() || outer.is_null()).then(|| &mut outer[key])
+        });
+        place.into_iter().for_each(|place| *place = value.to_serde());
+    }
+    if data.get("variables").is_none() {
+        data["variables"] = data.clone();
+    }
     let truth = Value::object([("!!", vec![rule.clone()].into())]);
     let engine = Engine::builder().with_config(config).build();
-    let verdict = engine.eval_str(truth.to_json().as_str(), Value::from(data).to_json().as_str());
+    let verdict = engine.eval_str(truth.to_json().as_str(), data.to_string().as_str());
     verdict.map(|verdict| verdict == "true").map_err(|error| error.to_string())
 }
 
@@ -44,7 +58,7 @@ fn unfit<T>(cause: String) -> Result<T, TaskError> {
 }
 
 /// A variable names a file or folder, and cannot lead anywhere else.
-fn fill(path: &str, variables: &Value) -> Result<String, TaskError> {
+fn fill(path: &str, variables: &Value, folder: &Path) -> Result<String, TaskError> {
     let value_of = |found: &Captures<'_>| variables.at(&found[1]).to_string();
     for found in PLACEHOLDER.captures_iter(path) {
         let text = value_of(&found);
@@ -54,7 +68,12 @@ fn fill(path: &str, variables: &Value) -> Result<String, TaskError> {
             return unfit(format!("`{}` is part of a file's name, and so cannot be `{text}`", &found[1]));
         }
     }
-    Ok(PLACEHOLDER.replace_all(path, value_of).into_owned())
+    let filled = PLACEHOLDER.replace_all(path, value_of).into_owned();
+    if is_open_to_packages(folder, Path::new(&filled)) {
+        Ok(filled)
+    } else {
+        unfit(format!("a step cannot write `{filled}`"))
+    }
 }
 
 fn extended(list: &Value, more: impl IntoIterator<Item = Value>, is_set: bool) -> Value {
@@ -68,6 +87,15 @@ fn extended(list: &Value, more: impl IntoIterator<Item = Value>, is_set: bool) -
 }
 
 impl Route {
+    /// The field that [`Route::follow`] adds to a reply.
+    pub const OUTCOME: &str = "outcome";
+
+    /// What the model calls an edge.
+    pub fn name_of(&self, exit: &Exit) -> String {
+        let is_shared = self.exits.iter().filter(|other| other.to == exit.to).count() > 1;
+        if is_shared { format!("{}: {}", exit.to, exit.label) } else { exit.to.clone() }
+    }
+
     /// The edges that are the model's to choose among. None if there is no choice.
     pub fn choices(&self) -> Vec<&Exit> {
         let is_open =
@@ -86,7 +114,8 @@ impl Route {
                 Err(cause) => return unfit(format!("with the variables {variables}, {rule} fails: {cause}")),
             }
         }
-        let chosen = self.choices().into_iter().find(|exit| reply.at("next").as_str() == Some(&exit.to));
+        let chosen =
+            self.choices().into_iter().find(|exit| reply.at("next").as_str() == Some(&self.name_of(exit)));
         match (chosen, default.first(), &self.exits[..]) {
             (Some(exit), ..) => {
                 Ok(Some((exit, reply.at("reason").as_str().unwrap_or("it was chosen").to_owned())))
@@ -96,29 +125,50 @@ impl Route {
             (.., [only @ Exit { rule: None, .. }]) => Ok(Some((only, String::new()))),
             _ => {
                 let rules = self.exits.iter().filter_map(|exit| Some(exit.rule.as_ref()?.to_json()));
-                unfit(format!(
-                    "`{}` has no default edge, none was chosen, and with the variables {variables} none of these holds: {}",
+                // Asked again, a model would bend its findings to fit.
+                Err(ErrorCode::InvalidInput.because(format!("`{}` has no default edge, none was chosen, and with the variables {variables} none of these holds: {}",
                     self.node,
                     rules.collect::<Vec<_>>().join(", ")
-                ))
+                )))
             }
         }
     }
 
-    /// Adds to the reply the `state` after it, the `files` to write, where it goes `to`, and that `decision` with its `reason`.
-    pub fn follow(&self, reply: &Value, before: &Value, folder: &Path) -> Result<Value, TaskError> {
+    /// Adds to the reply an outcome: the `state` after it, the `files` to write, where it goes `to`, and that `decision` with its `reason`.
+    pub fn follow(
+        &self,
+        reply: &Value,
+        before: &Value,
+        folder: &Path,
+        calls: &[ToolCall],
+    ) -> Result<Value, TaskError> {
         let mut variables = before.at("variables").as_object().cloned().unwrap_or_default();
         let set = reply.at("variables").fields().filter(|(_, value)| !value.is_null());
         variables.extend(set.map(|(name, value)| (name.clone(), value.clone())));
+        // To JSONLogic, the text "false" is true.
+        for flag in &self.flags {
+            let word = variables
+                .get(flag.as_str())
+                .and_then(Value::as_str)
+                .and_then(|text| text.to_lowercase().parse::<bool>().ok());
+            variables.extend(word.map(|word| (flag.as_str().into(), word.into())));
+        }
         let variables = Value::from(variables);
+        let edits = calls.iter().filter(|call| ["write", "edit"].contains(&&*call.name));
+        let written: Vec<_> = edits
+            .filter_map(|call| project_path(call.parsed_arguments().ok()?.at("path").as_str()?))
+            .collect();
 
         let (mut files, mut paths) = (Object::new(), Vec::new());
         for declared in &self.outputs {
-            let path = fill(declared, &variables)?;
+            let path = fill(declared, &variables, folder)?;
             match reply.at("outputs").get(declared).filter(|content| !content.is_null()) {
                 Some(content) => drop(files.insert(path.as_str().into(), content.clone())),
-                None if folder.join(&path).is_file() => {}
-                None => return unfit(format!("there is no file `{path}`; give its content under `outputs`")),
+                None if folder.join(&path).is_file()
+                    && (self.kept.contains(declared) || written.contains(&path.as_str().into())) => {}
+                None => {
+                    return unfit(format!("you have not written `{path}`; give its content under `outputs`"));
+                }
             }
             paths.push(Value::from(path));
         }
@@ -145,6 +195,7 @@ impl Route {
             ("decision", decision.map(|(exit, _)| format!("{} → {}", exit.label, exit.to)).into()),
             ("reason", decision.map(|(_, reason)| reason.as_str()).into()),
         ];
-        Ok(Value::object(reply.fields().map(|(name, value)| (&**name, value.clone())).chain(added)))
+        let own = reply.fields().map(|(name, value)| (&**name, value.clone()));
+        Ok(Value::object(own.chain([(Self::OUTCOME, Value::object(added))])))
     }
 }

@@ -32,8 +32,6 @@ pub struct Section {
     pub channel: Option<String>,
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
-    /// The outputs that its sessions show.
-    pub notes: Vec<Name>,
     /// Its failure halts the run.
     pub is_critical: bool,
     /// Its failure is tolerated, even if its fallback fails too.

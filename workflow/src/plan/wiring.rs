@@ -92,6 +92,12 @@ pub struct FileSource {
     /// SHA-256, in hex.
     pub checksum: Option<Templated>,
     pub max_size: Option<u64>,
+    /// A package names it, so it must be one of the project's own. What cannot be read is a remark, and no error.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_confined: bool,
+    /// The run writes it, so a change is no edit.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_made: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

@@ -11,7 +11,7 @@ use std::{
     rc::Rc,
 };
 
-use wf_proto::{FileEvent, NodeId, Progress, Resume, RunState, RunStatus, TaskRecord, codec};
+use wf_proto::{Archived, FileEvent, Hash, NodeId, Progress, Resume, RunState, RunStatus, TaskRecord, codec};
 use wf_workflow::{
     Plan,
     plan::{ROOT, is_within, paths_inside},
@@ -37,6 +37,8 @@ enum Retries {
 
 struct Walk<'a> {
     plan: &'a Plan,
+    /// The one that the records were made under.
+    earlier_plan: Hash,
     request: &'a Resume,
     records: &'a mut BTreeMap<String, TaskRecord>,
     progress: &'a mut Progress,
@@ -62,6 +64,7 @@ pub fn reopen(stored: &mut Stored, plan: &Plan, request: &Resume, generation: u3
     let mut effects = Vec::new();
     let mut walk = Walk {
         plan,
+        earlier_plan: spec.plan.clone(),
         request,
         records,
         progress: &mut state.progress,
@@ -121,7 +124,10 @@ impl Walk<'_> {
                 self.effects.push(Effect::Files(FileEvent::Withdrawn(path.clone())));
             }
             if earlier.status.has_ended() && earlier.attempts > 0 && earlier.ended_at != record.ended_at {
-                self.effects.push(Effect::Archive(path.clone(), Box::new(earlier.ending())));
+                let is_counted_on = record.attempts > 0 || record.kept.is_some();
+                let archived =
+                    Archived { record: earlier.ending(), plan: self.earlier_plan.clone(), is_counted_on };
+                self.effects.push(Effect::Archive(path.clone(), Box::new(archived)));
             }
             self.effects.extend(earlier.token.filter(|_| record.token.is_none()).map(Effect::Revoke));
         }
@@ -137,6 +143,7 @@ impl Run {
     fn walk<T>(&mut self, edit: impl FnOnce(&mut Walk<'_>) -> T) {
         edit(&mut Walk {
             plan: &self.plan,
+            earlier_plan: self.spec.plan.clone(),
             request: &Resume::default(),
             records: &mut self.stored,
             progress: &mut self.state.progress,
