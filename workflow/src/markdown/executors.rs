@@ -4,13 +4,13 @@ use serde_json::{Map, Value as Json, json};
 
 use super::{
     Document,
+    control::Control,
     data::{Datum, Form, key_of},
     front_matter::FrontMatter,
     links::Link,
     order::PREVIOUS,
     prose,
-    steps::{Script, Step, Work},
-    targets::Control,
+    script::{Script, Step, Work},
     wiring::{Feed, Origin, Supply, Wiring},
 };
 use crate::{template::literal, tree::Tree};

@@ -1,6 +1,6 @@
 //! What a heading says beside its name.
 
-use super::{data::Datum, flow};
+use super::{arrows, data::Datum};
 
 #[derive(Default, Clone)]
 pub struct Heading<'t> {
@@ -54,7 +54,7 @@ impl<'t> Heading<'t> {
             return false;
         };
         let part = |name: &str| found.name(name).map(|part| part.as_str().trim());
-        match (part("sign"), part("name"), part("outputs").map(flow::names)) {
+        match (part("sign"), part("name"), part("outputs").map(arrows::names)) {
             (Some("@"), Some(name), _) => self.agents.insert(0, name),
             // The number of an issue.
             (_, Some(name), _) if name.bytes().all(|byte| byte.is_ascii_digit()) => return false,

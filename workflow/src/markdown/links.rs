@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 use wf_proto::limits;
 
 use super::{
-    Document,
+    Document, arrows,
     data::{Datum, key_of},
-    flow,
     heading::plain,
     is_markdown,
     outline::Outline,
-    steps::{Step, Work},
+    script::{Step, Work},
 };
 use crate::{diagnostic::Diagnostic, lower::LIBRARY, package, tree::Tree};
 
@@ -39,13 +38,13 @@ fn first(text: &str) -> Option<(Link<'_>, usize)> {
 
 /// A link that a line starts with, or tells to run. Any other is only a mention.
 pub fn in_line(line: &str) -> Option<Link<'_>> {
-    let text = Some(line).filter(|line| line.contains("[[")).map(flow::unlisted)?;
+    let text = Some(line).filter(|line| line.contains("[[")).map(arrows::unlisted)?;
     let (link, start) = first(text)?;
     let verb = pattern!(
         r"(?i)^(?:(?:then )?(?:runs?|calls?|uses?|starts?|executes?|invokes?|delegates? to)(?: the)?(?: (?:sub-?)?workflow)?:? *)?$"
     );
     // A bare link in a list is one to further reading.
-    (verb.is_match(&text[..start]) && (start > 0 || !flow::is_item(line))).then_some(link)
+    (verb.is_match(&text[..start]) && (start > 0 || !arrows::is_item(line))).then_some(link)
 }
 
 fn title_of(file: &Path) -> Option<String> {
@@ -143,12 +142,12 @@ pub fn resolve<'t>(document: &mut Document<'_>, steps: &mut [Step<'t>]) {
     for step in steps.iter_mut().filter(|step| !matches!(step.work, Work::Gate(_))) {
         let mut found: Vec<Link<'t>> = first(step.place).map(|(link, _)| link).into_iter().collect();
         for &(line, _) in step.prose.iter().filter(|(line, is_line)| *is_line && line.contains("[[")) {
-            let is_in_flow = || matches!(flow::Line::parse(line), Some(flow::Line::Flow(_)));
+            let is_in_flow = || matches!(arrows::Line::parse(line), Some(arrows::Line::Flow(_)));
             match (in_line(line), first(line)) {
                 (Some(link), _) => found.push(link),
                 (_, Some((link, _))) if is_in_flow() => found.push(link),
                 (_, Some((link, _)))
-                    if flow::Line::parse(line).is_none() && find(document, link.name).is_ok() =>
+                    if arrows::Line::parse(line).is_none() && find(document, link.name).is_ok() =>
                 {
                     let help = "to run it, put the link on a line of its own";
                     document.warn(link.name, "amid prose or in a list, a link is only text", help);

@@ -1,6 +1,6 @@
 //! Workflows that are written as Markdown, and the session markers in them.
 //!
-//! `outline` finds the headings, `steps` reads the work under them, `targets` and `wiring` resolve their names,
+//! `outline` finds the headings, `steps` reads the work under them, `control` and `wiring` resolve their names,
 //! `order` settles what waits for what, and `tasks` writes all that down as the tree of a YAML workflow.
 
 /// A pattern that is compiled when it is first used.
@@ -12,17 +12,23 @@ macro_rules! pattern {
     }};
 }
 
+mod arrows;
 mod conditions;
+mod control;
 mod data;
+mod decisions;
 mod executors;
-mod flow;
+mod flows;
 mod front_matter;
 mod heading;
 mod links;
+mod loops;
 pub mod markers;
+mod mentions;
 mod order;
 mod outline;
 mod prose;
+mod script;
 mod steps;
 mod targets;
 mod tasks;
@@ -106,7 +112,7 @@ pub(crate) fn translate(lowering: &mut Lowering, file: &Path, named_at: Option<S
         return None;
     }
     links::resolve(&mut document, &mut script.steps);
-    let control = targets::resolve(&mut document, &mut script, &front);
+    let control = control::resolve(&mut document, &mut script, &front);
     let mut wiring = wiring::connect(&mut document, &mut script, &control, &front);
     let order = order::settle(&script, &control, &mut wiring);
     Some(tasks::workflow(&mut document, &script, &control, &wiring, &order, &front))

@@ -12,9 +12,9 @@ use indexmap::{IndexMap, IndexSet};
 use petgraph::graphmap::DiGraphMap;
 
 use super::{
+    control::{Control, Way},
     data::Datum,
-    steps::{Script, Work},
-    targets::{Control, Way},
+    script::{Script, Work},
     wiring::{Feed, Origin, Supply, Wiring},
 };
 

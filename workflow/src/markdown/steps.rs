@@ -1,92 +1,16 @@
 //! Which headings are work, and what each one says.
 
-use std::{
-    collections::{HashMap, HashSet},
-    ops::Range,
-};
+use super::script::{Flow, Script, Shared, Step, Work};
+use std::collections::{HashMap, HashSet};
 
 use super::{
     Document,
-    data::Datum,
-    flow::{self, Line},
+    arrows::{self, Line},
     heading::{self, Heading},
-    links::{self, Link},
+    links::{self},
     outline::{Outline, Part, Piece},
 };
 use crate::library::thoughts::slug;
-
-#[derive(Default)]
-pub struct Script<'t> {
-    pub title: Option<String>,
-    /// In the document's order, so that those under one heading are a range.
-    pub steps: Vec<Step<'t>>,
-    /// By the plain name of each heading.
-    pub headings: HashMap<String, Vec<(String, Range<usize>)>>,
-    pub is_later_dialect: bool,
-    /// What must succeed for a step that repeats until the work is valid.
-    pub checks: Vec<&'t str>,
-}
-
-#[derive(Default, Clone)]
-pub enum Work<'t> {
-    #[default]
-    Prompt,
-    /// Its fence, and the content of that.
-    Shell(&'t str, String),
-    Workflow(Link<'t>),
-    /// With its question.
-    Gate(String),
-    /// It only decides what follows.
-    Nothing,
-}
-
-/// What a heading also says of the steps under it.
-#[derive(Default, Clone)]
-pub struct Shared<'t> {
-    pub groups: Vec<String>,
-    pub agent: Option<&'t str>,
-    pub channel: Option<&'t str>,
-    pub is_critical: bool,
-    pub retries: bool,
-    pub timeout: Option<&'t str>,
-    pub handler: Option<&'t str>,
-    /// The prose around it.
-    pub context: Vec<&'t str>,
-    pub gate: Option<usize>,
-}
-
-#[derive(Clone)]
-pub struct Flow<'t> {
-    /// What stands between its arrows.
-    pub all: Vec<&'t str>,
-    /// The names that are listed below it.
-    pub listed: Vec<Datum<'t>>,
-    /// It stands in a list.
-    pub is_item: bool,
-}
-
-#[derive(Default)]
-pub struct Step<'t> {
-    pub id: String,
-    pub name: String,
-    pub place: &'t str,
-    pub heading: Option<(String, usize)>,
-    pub shared: Shared<'t>,
-    pub attributes: Vec<(&'t str, &'t str)>,
-    pub work: Work<'t>,
-    /// Lines and code, each with whether it is a line.
-    pub prose: Vec<(&'t str, bool)>,
-    pub flows: Vec<Flow<'t>>,
-    /// Each with its whole line.
-    pub controls: Vec<(&'t str, Line<'t>)>,
-    pub inputs: Vec<Datum<'t>>,
-    pub outputs: Vec<Datum<'t>>,
-    /// Its flow says all that it needs.
-    pub has_flow: bool,
-    /// In the later dialect, the steps that it follows.
-    pub after: Vec<usize>,
-    pub repeats_until_valid: bool,
-}
 
 struct Reader<'r, 't, 'd> {
     document: &'r mut Document<'d>,
@@ -152,7 +76,7 @@ impl<'t> Reader<'_, 't, '_> {
         let part = &self.parts[index];
         shared.context.extend([part.heading, ":"].into_iter().chain(lines(part)));
         if heading::plain(part.heading) == "validation" {
-            let commands = lines(part).filter(|line| flow::is_item(line) && line.matches('`').count() == 2);
+            let commands = lines(part).filter(|line| arrows::is_item(line) && line.matches('`').count() == 2);
             self.script.checks.extend(commands.filter_map(|line| line.split('`').nth(1)));
         }
     }
@@ -169,8 +93,8 @@ impl<'t> Reader<'_, 't, '_> {
             Piece::Line(line) => match Line::parse(line) {
                 Some(Line::Flow(all)) => {
                     let [first, .., last] = all[..] else { return false };
-                    (first.is_empty() || flow::names_before_arrow(first).is_some())
-                        && (last.ends_with(':') || flow::names_after_arrow(last).is_some())
+                    (first.is_empty() || arrows::names_before_arrow(first).is_some())
+                        && (last.ends_with(':') || arrows::names_after_arrow(last).is_some())
                 }
                 Some(Line::OnError(_)) => false,
                 Some(Line::Branch(..) | Line::While(..)) => true,
@@ -263,15 +187,15 @@ impl<'t> Reader<'_, 't, '_> {
                     .map_while(|piece| if let Piece::Line(line) = piece { Some(*line) } else { None });
                 let items = below
                     .skip_while(|line| line.trim().is_empty())
-                    .take_while(|line| has_list && flow::is_item(line));
+                    .take_while(|line| has_list && arrows::is_item(line));
                 step.flows.push(Flow {
                     all,
-                    listed: items.filter_map(flow::listed_name).collect(),
-                    is_item: flow::is_item(line),
+                    listed: items.filter_map(arrows::listed_name).collect(),
+                    is_item: arrows::is_item(line),
                 });
             }
             Some(Line::OnError(target))
-                if flow::is_stop(target)
+                if arrows::is_stop(target)
                     && self.headings.iter().all(|own| !own.name.eq_ignore_ascii_case(target)) =>
             {
                 return step.shared.is_critical = true;
@@ -297,7 +221,7 @@ impl<'t> Reader<'_, 't, '_> {
                             "put a plain space after the `#`s",
                         );
                     }
-                    flow::sentences(line)
+                    arrows::sentences(line)
                         .into_iter()
                         .for_each(|sentence| self.line(sentence, &pieces[at + 1..], step));
                 }
