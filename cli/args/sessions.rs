@@ -1,9 +1,11 @@
 //! The arguments of `wf history` and `wf sessions`.
 
-use super::Format;
-use clap::Args;
 use std::path::PathBuf;
+
+use clap::Args;
 use wf_proto::Timestamp;
+
+use super::Format;
 
 #[derive(Args)]
 pub struct Paging {

@@ -39,6 +39,11 @@ const SCHEMA: &str = "
     CREATE INDEX IF NOT EXISTS by_execution ON sessions (execution);
     CREATE TABLE IF NOT EXISTS fields (name TEXT, value, at INTEGER, id INTEGER, kind INTEGER, PRIMARY KEY (name, value, at, id)) WITHOUT ROWID;";
 
+/// Many rows are quicker to sort than to put in their places one by one. [`SCHEMA`] makes these again.
+const BEFORE_BULK: &str = "
+    DROP INDEX by_kind; DROP INDEX by_time; DROP INDEX kinds_by_phase; DROP INDEX kinds_by_agent; DROP INDEX kinds_by_channel;";
+const SMALLEST_BULK: i64 = 10_000;
+
 const OF_KIND: [&str; 6] = ["file", "workflow", "phase", "agent", "channel", "status"];
 /// Measures and long texts. A filter on one of these reads the records that the other filters leave.
 const UNINDEXED: [&str; 8] =
@@ -176,7 +181,7 @@ impl Update<'_> {
             self.db.prepare_cached("INSERT INTO sessions VALUES (NULL, ?, ?, ?, ?, ?, ?, ?)")?.insert(row)?;
         for (name, value) in record.as_object().into_iter().flat_map(indexed) {
             self.db
-                .prepare_cached("INSERT INTO fields VALUES (?, ?, ?, ?, ?)")?
+                .prepare_cached("INSERT INTO new_fields VALUES (?, ?, ?, ?, ?)")?
                 .execute((name, value, at, session, id))?;
         }
         Ok(())
@@ -274,7 +279,19 @@ impl SessionIndex {
         }
         let updated = self.db.transaction_with_behavior(TransactionBehavior::Immediate).and_then(|db| {
             let mut update = Update { db: &db, known_kinds: Default::default(), has_removed: false };
+            let (present, offered): (i64, usize) = (
+                db.query_row("SELECT coalesce(max(id), 0) FROM sessions", (), |row| row.get(0))?,
+                sources.iter().map(|source| source.sessions.len()).sum(),
+            );
+            if offered as i64 > SMALLEST_BULK.max(2 * present) {
+                db.execute_batch(BEFORE_BULK)?;
+            }
+            db.execute_batch("CREATE TEMP TABLE new_fields (name, value, at, id, kind)")?;
             sources.into_iter().try_for_each(|source| update.source(source))?;
+            db.execute_batch(
+                "INSERT INTO fields SELECT * FROM new_fields ORDER BY 1, 2, 3, 4; DROP TABLE new_fields",
+            )?;
+            db.execute_batch(SCHEMA)?;
             let has_removed = update.has_removed;
             if has_removed {
                 update.doubt_documents()?;

@@ -135,6 +135,10 @@ fn named_data_makes_the_graph() {
         ("## A\nLook. If odd → B. Otherwise → C.\n## B\n## C", &["A -if odd-> B", "A -otherwise-> C"]),
         ("## A\nIf odd → B\n## B\n## C", &["A -if odd-> B", "A -otherwise-> C", "B --> C"]),
         ("## A\nSee. <!-- not\nx → y\nread -->\n## Summary\nSummarize that.", &["A --> Summary"]),
+        (
+            "## Plan\nx → y\n## Mend\ny → plan, z\n## Fetch\nz → page\n## Again\nz → plan\n## Page",
+            &["Fetch -page-> Page", "Mend -z-> Again", "Mend -z-> Fetch", "Plan -y-> Mend"],
+        ),
         ("## Use\nlate → x\n## Make\nThinks hard → late", &["Make -late-> Use"]),
         ("## A\nx → draft\n## B\ndraft → draft\n## C\ndraft → y", &["A -draft-> B", "B -draft-> C"]),
         ("## A\nx → y\n---\n## B\nTell of it.\n---\n## C\nz → w", &["A --> B"]),

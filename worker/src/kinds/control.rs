@@ -72,7 +72,11 @@ pub fn raised(Parcel { output, given, value, .. }: &Parcel<'_>) -> TaskError {
 
 impl Attempt<'_> {
     /// Adds to a failure what the `error` outputs that raise nothing say of it.
-    pub fn describe_failure(&self, error: TaskError) -> TaskError {
+    pub fn describe_failure(&self, mut error: TaskError) -> TaskError {
+        // That advice is for YAML.
+        if self.node.section.is_some() {
+            error.message = error.message.replace("; `optional: true` allows that", "");
+        }
         let describing = self
             .node
             .outputs_of_kind(OutputKind::Error)

@@ -1,17 +1,16 @@
 //! Which steps are chosen, repeated, or called on an error.
 
+use std::{collections::HashSet, ops::Range};
+
 use super::{
     Document,
     arrows::{self, Line},
     data::Datum,
+    flows::read_flows,
     front_matter::FrontMatter,
     script::{Script, Work},
-};
-use super::{
-    flows::read_flows,
     targets::{bare, named, required},
 };
-use std::{collections::HashSet, ops::Range};
 
 /// Each round may call a model, so a loop that is to go on for longer must say so.
 const USUAL_ROUNDS: usize = 25;

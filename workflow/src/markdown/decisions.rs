@@ -1,5 +1,7 @@
 //! The tasks that decide on branches: a judge, where a model must be asked, and a conditional.
 
+use serde_json::{Map, Value as Json, json};
+
 use super::{
     control::Way,
     data::Datum,
@@ -13,7 +15,6 @@ use crate::{
     template::literal,
     tree::Tree,
 };
-use serde_json::{Map, Value as Json, json};
 
 impl<'t> Writer<'_, 't, '_> {
     /// A task that has a model say of each of the `conditions` whether it holds, as `holds_1` and so on.

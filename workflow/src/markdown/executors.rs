@@ -305,7 +305,7 @@ impl<'t> Writer<'_, 't, '_> {
                         datum.place,
                         unknown.suggest(&datum.name, link.outputs.iter().map(String::as_str)),
                     );
-                    continue;
+                    "$".to_owned()
                 }
                 _ => "$".to_owned(),
             };

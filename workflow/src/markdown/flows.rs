@@ -1,13 +1,13 @@
 //! What the flows of each step take, give, and hand to other steps.
 
-use super::targets::{bare, named, required};
+use std::{collections::HashSet, ops::Range};
+
 use super::{
-    Document,
-    arrows::{self},
+    Document, arrows,
     data::Datum,
     script::{Flow, Script},
+    targets::{bare, named, required},
 };
-use std::{collections::HashSet, ops::Range};
 
 /// Reads the flows into inputs and outputs. Returns the data that steps hand to others, as giver, taker and data.
 pub fn read_flows<'t>(
@@ -31,6 +31,16 @@ pub fn read_flows<'t>(
             let taker =
                 named(script, last, index).or_else(|| named(script, name, index)).filter(|_| !is_data);
             let taker = taker.filter(|found| !found.as_ref().is_ok_and(|steps| steps.contains(&index)));
+            // A word in lower case names data, also if a step has that name. A later one of those gets it.
+            let word = gives
+                .as_ref()
+                .filter(|_| lead.is_empty() && !name.contains(' ') && name.starts_with(char::is_lowercase));
+            if let (Some(word), Some(Ok(later))) = (word, &taker)
+                && later.start > index
+            {
+                handed.push((index, later.clone(), word.clone()));
+            }
+            let taker = taker.filter(|_| word.is_none());
             let is_title = name.contains(' ')
                 && name.split(' ').all(|word| word.starts_with(|c: char| c.is_uppercase() || c.is_numeric()));
             let must_be_step = gives.is_none()

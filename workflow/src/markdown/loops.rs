@@ -1,5 +1,8 @@
 //! A `while` as a machine, whose accumulator carries the data from step to step.
 
+use serde_json::{Map, Value as Json, json};
+use wf_proto::limits;
+
 use super::{
     control::Repeat,
     data::Datum,
@@ -12,8 +15,6 @@ use crate::{
     template::literal,
     tree::Tree,
 };
-use serde_json::{Map, Value as Json, json};
-use wf_proto::limits;
 
 /// The state that ends a loop. No step has such an id.
 const END: &str = ".end";

@@ -1,13 +1,14 @@
 //! The data that a step names outside its flows: in its prose, its command, or through a link.
 
-use super::wiring::Wirer;
+use std::collections::HashSet;
+
 use super::{
     arrows,
     data::{Datum, key_of},
     prose::{self, Mention},
     script::{Step, Work},
+    wiring::Wirer,
 };
-use std::collections::HashSet;
 
 pub fn without_repeats(data: &mut Vec<Datum<'_>>) {
     let mut seen = HashSet::new();

@@ -1,7 +1,8 @@
 //! The steps of a document, as they are written.
 
-use super::{arrows::Line, data::Datum, links::Link};
 use std::{collections::HashMap, ops::Range};
+
+use super::{arrows::Line, data::Datum, links::Link};
 
 #[derive(Default)]
 pub struct Script<'t> {

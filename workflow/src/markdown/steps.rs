@@ -1,6 +1,5 @@
 //! Which headings are work, and what each one says.
 
-use super::script::{Flow, Script, Shared, Step, Work};
 use std::collections::{HashMap, HashSet};
 
 use super::{
@@ -9,6 +8,7 @@ use super::{
     heading::{self, Heading},
     links::{self},
     outline::{Outline, Part, Piece},
+    script::{Flow, Script, Shared, Step, Work},
 };
 use crate::library::thoughts::slug;
 

@@ -2,12 +2,7 @@
 
 use std::ops::Range;
 
-use super::{
-    Document,
-    arrows::{self},
-    heading::plain,
-    script::Script,
-};
+use super::{Document, arrows, heading::plain, script::Script};
 use crate::diagnostic::Diagnostic;
 
 /// `None` if no heading has the name.

@@ -1,6 +1,5 @@
 //! Where each input comes from: earlier steps, a parameter or a file.
 
-use super::mentions::without_repeats;
 use std::collections::{HashMap, HashSet};
 
 use indexmap::IndexMap;
@@ -11,6 +10,7 @@ use super::{
     control::Control,
     data::{Datum, Form, key_of},
     front_matter::FrontMatter,
+    mentions::without_repeats,
     prose::{self},
     script::{Script, Step, Work},
 };

@@ -1,8 +1,9 @@
 //! `bmad.json`: which files make the workflow that was asked for.
 
+use std::path::Path;
+
 use super::{GRAPH, MANIFEST, Named, Package, files, shapes};
 use crate::{diagnostic::Diagnostic, tree::Tree};
-use std::path::Path;
 
 /// The files of one workflow.
 pub struct Entry {

@@ -1,5 +1,10 @@
 //! A node as a state of the machine: its prompt, and what its reply must hold.
 
+use std::collections::HashSet;
+
+use indexmap::IndexMap;
+use serde_json::{Map, Value as Json, json};
+
 use super::{
     Package,
     graph::{INTEGRITY, Node},
@@ -12,9 +17,6 @@ use crate::{
     template::literal,
     tree::Tree,
 };
-use indexmap::IndexMap;
-use serde_json::{Map, Value as Json, json};
-use std::collections::HashSet;
 
 pub const ASK: &str = "ask_user";
 

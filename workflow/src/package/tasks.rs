@@ -1,7 +1,5 @@
 //! A package as the tree of a workflow: one machine, with a state for each node.
 
-use super::nodes::{ASK, REQUEST, Writer, note_needed, set_by};
-
 use indexmap::IndexMap;
 use serde_json::{Map, Value as Json, json};
 use wf_proto::limits;
@@ -10,6 +8,7 @@ use super::{
     Package,
     graph::Graph,
     manifest::Entry,
+    nodes::{ASK, REQUEST, Writer, note_needed, set_by},
     steps::{Page, Step},
     variables::{self, TRUTH, Variables},
 };
