@@ -27,10 +27,10 @@ const SCHEMA: &str = "
     CREATE TABLE IF NOT EXISTS kinds (
         id INTEGER PRIMARY KEY, file TEXT, workflow TEXT, phase TEXT, agent TEXT, channel TEXT, status TEXT, plain_phase TEXT, is_copy);
     CREATE INDEX IF NOT EXISTS kinds_by_file ON kinds (file);
-    CREATE INDEX IF NOT EXISTS kinds_by_phase ON kinds (plain_phase);
-    CREATE INDEX IF NOT EXISTS kinds_by_agent ON kinds (agent COLLATE NOCASE);
-    CREATE INDEX IF NOT EXISTS kinds_by_channel ON kinds (channel COLLATE NOCASE);
-    CREATE INDEX IF NOT EXISTS kinds_by_status ON kinds (status COLLATE NOCASE);
+    CREATE INDEX IF NOT EXISTS kinds_by_phase ON kinds (plain_phase, status COLLATE NOCASE, agent COLLATE NOCASE, is_copy);
+    CREATE INDEX IF NOT EXISTS kinds_by_agent ON kinds (agent COLLATE NOCASE, status COLLATE NOCASE, channel COLLATE NOCASE, is_copy);
+    CREATE INDEX IF NOT EXISTS kinds_by_channel ON kinds (channel COLLATE NOCASE, status COLLATE NOCASE, is_copy);
+    CREATE INDEX IF NOT EXISTS kinds_by_status ON kinds (status COLLATE NOCASE, is_copy);
     CREATE TABLE IF NOT EXISTS sessions (
         id INTEGER PRIMARY KEY, source INTEGER, execution INTEGER, kind INTEGER, at INTEGER, duration_ms, tokens_used, record TEXT);
     CREATE INDEX IF NOT EXISTS by_kind ON sessions (kind, at, id, duration_ms, tokens_used);

@@ -8,6 +8,8 @@ use crate::Result;
 
 /// Up to this many kinds, each one's newest sessions are looked up. Beyond, all sessions are walked by their time.
 const FEW_KINDS: i64 = 500;
+/// From this many, listing them takes longer than looking up those of the sessions that are walked.
+const MANY_KINDS: i64 = 20_000;
 /// Filters that so many records pass are not told apart.
 const MANY_FIELDS: i64 = 5000;
 const MEASURES: [&str; 2] = ["duration_ms", "tokens_used"];
@@ -129,7 +131,7 @@ impl SessionIndex {
             let counting = format!("SELECT count(*) FROM (SELECT 1 FROM {} LIMIT {most})", rows(&mut own));
             self.read(|db| db.query_row(&counting, params_from_iter(own.0), |row| row.get::<_, i64>(0)))
         };
-        let kinds = count(FEW_KINDS, &|own| format!("kinds WHERE {}", own.kinds(query)))?;
+        let kinds = count(MANY_KINDS, &|own| format!("kinds WHERE {}", own.kinds(query)))?;
         let (unequal, mut fields): (Vec<_>, Vec<_>) = query
             .filters
             .iter()
@@ -167,7 +169,7 @@ impl SessionIndex {
         }
         tests.push(match kinds {
             0 => "0".into(),
-            FEW_KINDS.. if is_ordered || lead == "f" => {
+            MANY_KINDS.. if is_ordered || lead == "f" => {
                 format!("EXISTS (SELECT 1 FROM kinds WHERE id = {lead}.kind AND {})", bound.kinds(query))
             }
             _ => format!("{lead}.kind IN (SELECT id FROM kinds WHERE {})", bound.kinds(query)),
