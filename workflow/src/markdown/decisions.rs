@@ -54,55 +54,55 @@ impl<'t> Writer<'_, 't, '_> {
         self.section(step, SectionRole::Decision, "Decision")
     }
 
+    /// The edges of a task that follows the unit `index`, and reads `feeds`.
+    fn after(&self, index: usize, feeds: &[Feed<'_>]) -> Vec<Json> {
+        let others = feeds.iter().flat_map(|feed| feed.origin.supplies()).map(|supply| supply.unit);
+        let others: indexmap::IndexSet<usize> = others.filter(|other| *other != index).collect();
+        let edges = others.into_iter().map(|other| json!({"task": self.id(other), "type": "optional"}));
+        edges.chain([json!({"task": self.id(index), "type": "execution"})]).collect()
+    }
+
+    /// It is shown all that the step took and gave, and its error.
+    fn judge_of_branches(&mut self, index: usize, id: &str) -> Tree {
+        let (step, Question { tests, feeds, .. }) = (&self.script.steps[index], &self.wiring.choices[index]);
+        let conditions = self.control.of[index].branches.iter().map(|branch| branch.condition);
+        let judged: Vec<&str> = conditions
+            .zip(tests)
+            .filter_map(|(condition, test)| condition.filter(|_| test.is_none()))
+            .collect();
+        let is_passed = |feed: &&Feed<'_>| {
+            !self.front.is_sensitive(&feed.datum.key)
+                && feeds.iter().all(|own| own.datum.key != feed.datum.key)
+        };
+        let mut shown: Vec<_> =
+            feeds.iter().chain(self.wiring.feeds[index].iter().filter(is_passed)).cloned().collect();
+        if step.outputs.is_empty() && !matches!(step.work, Work::Nothing) {
+            let origin =
+                Origin::Steps(vec![Supply { unit: index, output: "result".into(), is_current: true }]);
+            shown.push(Feed { datum: Datum::new("result", step.place), origin });
+        }
+        let (mut inputs, unit) = (self.inputs(&shown, false, |_| true), self.id(index));
+        inputs
+            .insert("error_".into(), json!({"expression": self.failure(&format!("tasks['{unit}'].error"))}));
+        shown.push(Feed { datum: Datum::new("error", step.place), origin: Origin::Nowhere });
+        let (task, outputs) = self.judge(step, &judged, &shown, inputs);
+        let keys =
+            [("id", json!(id)), ("outputs", outputs), ("depends_on", self.after(index, &shown).into())];
+        let task = keys.into_iter().fold(task, |task, (key, value)| self.add(task, key, value));
+        self.finish(task, step, &Section { part_of: Some(unit.into()), ..self.judgement(step) })
+    }
+
     /// What follows a step that has branches: a judge, if a model must be asked, and a conditional.
     pub fn decision(&mut self, index: usize, order: &Order) -> Vec<Tree> {
         let (step, branches) = (&self.script.steps[index], &self.control.of[index].branches);
         let (Question { tests, feeds, is_judged }, unit) = (&self.wiring.choices[index], self.id(index));
-        let (mut tasks, judge) = (Vec::new(), format!("{}.judge", step.id));
-        let after = |feeds: &[Feed<'_>]| -> Json {
-            let others = feeds
-                .iter()
-                .flat_map(|feed| feed.origin.supplies())
-                .map(|supply| supply.unit)
-                .filter(|other| *other != index);
-            let others: indexmap::IndexSet<usize> = others.collect();
-            let edges = others.into_iter().map(|other| json!({"task": self.id(other), "type": "optional"}));
-            edges.chain([json!({"task": unit, "type": "execution"})]).collect()
-        };
-        let (mut inputs, mut depends_on) = (self.inputs(feeds, false, |_| true), after(feeds));
-        let judged: Vec<&str> = branches
-            .iter()
-            .zip(tests)
-            .filter_map(|(branch, test)| branch.condition.filter(|_| test.is_none()))
-            .collect();
+        let (mut inputs, mut depends_on) = (self.inputs(feeds, false, |_| true), self.after(index, feeds));
+        let mut tasks = Vec::new();
         if *is_judged {
-            let mut shown = feeds.clone();
-            let is_passed = |feed: &&Feed<'_>| {
-                !self.front.is_sensitive(&feed.datum.key)
-                    && feeds.iter().all(|own| own.datum.key != feed.datum.key)
-            };
-            shown.extend(self.wiring.feeds[index].iter().filter(is_passed).cloned());
-            if step.outputs.is_empty() && !matches!(step.work, Work::Nothing) {
-                let origin =
-                    Origin::Steps(vec![Supply { unit: index, output: "result".into(), is_current: true }]);
-                shown.push(Feed { datum: Datum::new("result", step.place), origin });
-            }
-            let (mut given, depends_on) = (self.inputs(&shown, false, |_| true), after(&shown));
-            let failure = self.failure(&format!("tasks['{unit}'].error"));
-            given.insert("error_".into(), json!({"expression": failure}));
-            shown.push(Feed { datum: Datum::new("error", step.place), origin: Origin::Nowhere });
-            let (task, outputs) = self.judge(step, &judged, &shown, given);
-            let task = self.add(
-                self.add(self.add(task, "outputs", outputs), "id", json!(judge)),
-                "depends_on",
-                depends_on,
-            );
-            tasks.push(self.finish(
-                task,
-                step,
-                &Section { part_of: Some(unit.as_str().into()), ..self.judgement(step) },
-            ));
+            let judge = format!("{}.judge", step.id);
+            tasks.push(self.judge_of_branches(index, &judge));
             inputs.insert("verdict__".into(), json!({"task": judge}));
+            depends_on.push(json!({"task": judge, "type": "data"}));
         }
         let read: indexmap::IndexSet<&str> =
             tests.iter().flatten().flat_map(|test| &test.reads).map(|(datum, _)| &*datum.key).collect();
@@ -155,9 +155,6 @@ impl<'t> Writer<'_, 't, '_> {
                 (_, Some(test)) => json!({"when": format!("$boolean({})", test.source), "then": then}),
                 _ => json!({"when": format!("verdict__.holds_{number}"), "then": then}),
             });
-        }
-        if let Some(edges) = depends_on.as_array_mut().filter(|_| *is_judged) {
-            edges.push(json!({"task": judge, "type": "data"}));
         }
         let choice = json!({
             "id": format!("{}.if", step.id), "type": "conditional", "inputs": inputs, "depends_on": depends_on, "branches": listed,
