@@ -3,7 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     io::Write,
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Component, Path, PathBuf},
     time::Duration,
 };
@@ -12,6 +12,13 @@ use indexmap::IndexMap;
 use wf_proto::{FileEvent, Hash, OutputFile, RunId, codec};
 
 use crate::{Backend, Cursor, Error, Result, layout, persist};
+
+pub type Stamp = (u64, u64, i64, i64);
+
+/// It changes with any write.
+pub fn stamp_of(about: &std::fs::Metadata) -> Stamp {
+    (about.ino(), about.len(), about.ctime(), about.ctime_nsec())
+}
 
 /// Prompts, replies and logs are nobody else's business, nor git's.
 pub fn make_state_folder(folder: &Path) -> std::io::Result<()> {
@@ -24,12 +31,12 @@ pub fn make_state_folder(folder: &Path) -> std::io::Result<()> {
 }
 
 /// Where the files stay that `run` has removed or replaced, until it is pruned.
-pub fn copies_of(state: &Path, run: &wf_proto::RunId) -> PathBuf {
+pub fn copies_of(state: &Path, run: &RunId) -> PathBuf {
     state.join("removed").join(run.as_str())
 }
 
 /// Of the file at `path` under `root`, unless the run has kept one already.
-pub fn keep_copy(root: &Path, path: &Path, state: &Path, run: &wf_proto::RunId) -> std::io::Result<()> {
+pub fn keep_copy(root: &Path, path: &Path, state: &Path, run: &RunId) -> std::io::Result<()> {
     let copy = copies_of(state, run).join(path);
     make_state_folder(state)?;
     std::fs::create_dir_all(copy.parent().unwrap_or(&copy))?;

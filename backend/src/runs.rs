@@ -164,7 +164,7 @@ impl Backend {
             let mut keys = self.store.range(&layout::run_times(), "", limit).await?;
             keys.retain(|key| *key >= oldest);
             if keys.len() < limit {
-                return Ok(keys.iter().filter_map(|key| key.split_once(' ')?.1.parse().ok()).collect());
+                return Ok(runs_of(&keys));
             }
             limit *= 8;
         }
@@ -173,6 +173,11 @@ impl Backend {
     /// Newest first.
     pub async fn newest_runs(&self, limit: usize) -> Result<Vec<RunId>> {
         let keys = self.store.range(&layout::run_times(), "", limit).await?;
-        Ok(keys.iter().filter_map(|key| key.split_once(' ')?.1.parse().ok()).collect())
+        Ok(runs_of(&keys))
     }
+}
+
+/// From keys of [`layout::run_times`].
+fn runs_of(keys: &[String]) -> Vec<RunId> {
+    keys.iter().filter_map(|key| key.split_once(' ')?.1.parse().ok()).collect()
 }

@@ -3,10 +3,8 @@
 use wf_proto::{Object, TaskStatus, Value};
 use wf_workflow::{
     kinds::traits,
-    plan::{CALL, Node, Parser, parent_path},
+    plan::{CALL, Node, Parser, Route, parent_path},
 };
-
-use wf_workflow::plan::Route;
 
 use crate::{Client, Error, Result, Run, TaskView};
 

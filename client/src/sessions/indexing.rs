@@ -2,7 +2,6 @@
 
 use std::{
     collections::{BTreeSet, HashMap},
-    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     sync::Arc,
 };
@@ -23,7 +22,7 @@ const RUNS_AT_ONCE: usize = 512;
 /// Where nothing marks a project, the folder may be anything, such as a home.
 const UNMARKED_DEPTH: usize = 3;
 
-#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 struct Position {
     /// It changes when runs are pruned, and is another in each store.
     epoch: u64,
@@ -88,14 +87,14 @@ impl Client {
 
     async fn index_runs(&self, index: &mut SessionIndex) -> Result<()> {
         let (before, now): (Position, _) = (index.position()?, self.backend.store.now());
-        let (epoch, mut revisions) = (self.backend.epoch().await?, before.revisions);
+        let epoch = self.backend.epoch().await?;
         let is_whole = epoch != before.epoch || before.seen_until > now;
-        revisions = if is_whole { Cursor::default() } else { revisions };
+        let Position { seen_until, mut revisions, .. } = if is_whole { Position::default() } else { before };
         let revised: Vec<RunId> = self.backend.store.read_on(&layout::revisions(), &mut revisions).await?;
         let known = index.sources(true, !is_whole)?;
         let mut names: BTreeSet<String> =
             revised.iter().map(RunId::to_string).chain(known.keys().cloned()).collect();
-        let newer = self.backend.runs_since(if is_whole { Timestamp(0) } else { before.seen_until }).await?;
+        let newer = self.backend.runs_since(seen_until).await?;
         for id in &newer {
             names.extend((!index.has_run(id.as_str())?).then(|| id.to_string()));
         }
@@ -107,11 +106,7 @@ impl Client {
             .await?;
             index.update(sources.into_iter().flatten().collect())?;
         }
-        let seen_until = Timestamp(now.0 - 2 * LATE_SUBMIT.as_micros() as i64).max(if is_whole {
-            Timestamp(0)
-        } else {
-            before.seen_until
-        });
+        let seen_until = Timestamp(now.0 - 2 * LATE_SUBMIT.as_micros() as i64).max(seen_until);
         // Most commands find nothing new, and so need no write.
         if is_whole || !revised.is_empty() || !newer.is_empty() {
             index.set_position(&Position { epoch, seen_until, revisions })?;
@@ -122,7 +117,7 @@ impl Client {
 
 fn stamp_of(file: &Path) -> Option<u64> {
     let about = file.metadata().ok().filter(std::fs::Metadata::is_file)?;
-    Some(Hash::short(&codec::encode(&(about.ino(), about.len(), about.ctime(), about.ctime_nsec()))))
+    Some(Hash::short(&codec::encode(&wf_backend::files::stamp_of(&about))))
 }
 
 fn document_as_source(name: String, stamp: u64, warn: &mut dyn FnMut(Diagnostics)) -> Source {

@@ -1,22 +1,13 @@
 //! The files that a task leaves for its outputs to read.
 
-use std::{
-    os::unix::fs::MetadataExt,
-    path::{Path, PathBuf},
-};
+use std::path::PathBuf;
 
+use wf_backend::files::{Stamp, stamp_of};
 use wf_proto::Value;
 use wf_workflow::{kinds::OutputKind, plan::Name};
 
 use super::Done;
 use crate::attempt::Attempt;
-
-type Stamp = (u64, u64, i64, i64);
-
-/// It changes with any write.
-pub fn stamp_of(file: &Path) -> Option<Stamp> {
-    file.metadata().ok().map(|about| (about.ino(), about.len(), about.ctime(), about.ctime_nsec()))
-}
 
 impl Attempt<'_> {
     /// Of the outputs that read a file if the task writes it, those whose file is there already.
@@ -26,7 +17,7 @@ impl Attempt<'_> {
             let used = output.of_kind(OutputKind::Artifact).or(output.of_kind(OutputKind::TestResult));
             let Some(given) = used.and_then(|used| used.given(&self.context.root()).ok()) else { continue };
             let Some(target) = given.maybe("path").and_then(|path| self.locate(path).ok()) else { continue };
-            let Some(stamp) = stamp_of(&target.on_disk) else { continue };
+            let Ok(stamp) = target.on_disk.metadata().map(|about| stamp_of(&about)) else { continue };
             // A model cannot write it, so wf will; and a refusal had better come before the call is paid.
             let is_replaced = self.node.prompt().is_some_and(|prompt| prompt.agency.is_none())
                 && output.of_kind(OutputKind::Artifact).is_some()

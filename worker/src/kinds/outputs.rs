@@ -8,7 +8,7 @@ use wf_workflow::{
     plan::{Mock, Output, Parser, Step},
 };
 
-use super::{Done, Halt, digest, left_files::stamp_of};
+use super::{Done, Halt, digest};
 use crate::{attempt::Attempt, delivery::Yield};
 
 /// An output of a kind, as it is being delivered.
@@ -61,7 +61,9 @@ impl Attempt<'_> {
                 (other, _) => return Err(other.into()),
             };
             let files = self.left_files(&result).await?;
-            let untouched = before.into_iter().filter(|(_, file, stamp)| stamp_of(file) == Some(*stamp));
+            let untouched = before.into_iter().filter(|(_, file, stamp)| {
+                file.metadata().is_ok_and(|about| wf_backend::files::stamp_of(&about) == *stamp)
+            });
             let untouched = super::texts(untouched.map(|(output, ..)| output));
             self.pending().untouched = untouched.clone();
             if has_effects {

@@ -130,10 +130,9 @@ impl Lowering {
             file.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
             self.folder_from_root(&paths_from),
         );
-        graph.file = package::root_of(file)
-            .canonicalize()
-            .ok()
-            .filter(|real| self.file.is_translated && real.to_str().is_some());
+        if self.file.is_translated {
+            graph.file = package::root_of(file).canonicalize().ok().filter(|real| real.to_str().is_some());
+        }
         let (mut about, mut parameter_spans) = (Value::Null, Vec::new());
         if tree.is_null() {
             self.fail::<()>(tree.span, format!("{} is empty", file.display()), EXAMPLE);

@@ -48,6 +48,12 @@ pub enum Way {
     Skip(Option<usize>),
 }
 
+impl Way {
+    pub fn targets(&self) -> &[Range<usize>] {
+        if let Self::To(steps) = self { steps } else { &[] }
+    }
+}
+
 pub struct Repeat<'t> {
     /// `None` for "the checks fail".
     pub condition: Option<&'t str>,

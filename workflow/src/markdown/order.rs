@@ -109,11 +109,8 @@ impl<'t> Orderer<'_, 't> {
             |from: usize| (from..self.script.steps.len()).find(|&step| !self.control.of[step].is_aside);
         let (plain, mut targets) = (all.clone(), HashSet::new());
         for (decider, steering) in self.control.of.iter().enumerate() {
-            let mut ranges: Vec<&Range<usize>> = steering
-                .branches
-                .iter()
-                .flat_map(|branch| if let Way::To(steps) = &branch.way { &steps[..] } else { &[] })
-                .collect();
+            let mut ranges: Vec<&Range<usize>> =
+                steering.branches.iter().flat_map(|branch| branch.way.targets()).collect();
             ranges.sort_by_key(|steps| steps.start);
             let (Some(first), Some(end)) = (ranges.first(), ranges.iter().map(|steps| steps.end).max())
             else {
@@ -315,7 +312,7 @@ impl<'t> Orderer<'_, 't> {
         let mut chosen: Vec<IndexSet<usize>> = vec![IndexSet::new(); branches.len() + 1];
         let mut targeted = HashSet::new();
         for (index, branch) in branches.iter().enumerate() {
-            for steps in if let Way::To(steps) = &branch.way { &steps[..] } else { &[] } {
+            for steps in branch.way.targets() {
                 chosen[index].extend(self.roots(steps.clone(), &HashSet::new()));
                 targeted.extend(self.units_in(steps.clone()));
             }
@@ -442,7 +439,7 @@ pub fn settle<'t>(script: &Script<'t>, control: &Control<'t>, wiring: &mut Wirin
             orderer.need(unit, vec![gate], Strength::Strict);
         }
         for branch in &steering.branches {
-            for steps in if let Way::To(steps) = &branch.way { &steps[..] } else { &[] } {
+            for steps in branch.way.targets() {
                 let target = control.units[steps.start];
                 orderer.choosers[target].extend((target != unit).then_some(unit));
             }
