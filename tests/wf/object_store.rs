@@ -1,6 +1,10 @@
 //! Large blobs in a bucket of a real S3-compatible server.
 
-use std::{fs, process::Command};
+use std::{
+    fs,
+    process::Command,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 use crate::support::{
     Sandbox, json,
@@ -42,16 +46,19 @@ pub fn start_seaweed(sandbox: &mut Sandbox) -> (Daemon, u16) {
     wait_until("the bucket is there", || {
         server::request("POST", &format!("127.0.0.1:{filer}"), "/buckets/flows/").0 == 201
     });
-    let endpoint = format!("http://127.0.0.1:{s3}");
+    use_bucket_at(sandbox, &format!("http://127.0.0.1:{s3}"));
+    (daemon, filer)
+}
+
+fn use_bucket_at(sandbox: &mut Sandbox, endpoint: &str) {
     let variables = [
-        ("AWS_ENDPOINT_URL", &*endpoint),
+        ("AWS_ENDPOINT_URL", endpoint),
         ("AWS_ALLOW_HTTP", "true"),
         ("AWS_ACCESS_KEY_ID", "key"),
         ("AWS_SECRET_ACCESS_KEY", "hunter2"),
         ("WF_BLOB_URL", "s3://flows/blobs"),
     ];
     variables.into_iter().for_each(|(name, value)| _ = sandbox.env(name, value));
-    (daemon, filer)
 }
 
 #[test]
@@ -73,7 +80,8 @@ fn large_values_and_files_go_through_the_bucket_and_are_pruned_from_it() {
     );
     assert_eq!(sandbox.run().json(), json!({"lines": 99_999}));
     assert_eq!(sandbox.read("loud.txt"), "IN THE SNAPSHOT\n".repeat(10_000));
-    assert!(objects() >= 3);
+    let stored = objects();
+    assert!(stored >= 4);
 
     let with = |name, value, arguments: &[&str]| {
         sandbox.spawn_with(&sandbox.project(), &[(name, value)], arguments).wait()
@@ -85,6 +93,36 @@ fn large_values_and_files_go_through_the_bucket_and_are_pruned_from_it() {
     with("AWS_SECRET_ACCESS_KEY", "hunter3", &["doctor"]).exits(4).prints("s3://flows/blobs").lacks("hunter");
     sandbox.wf(&["prune", "last"]).exits(0);
     assert_eq!(sandbox.wf(&["list", "--json"]).json(), json!([]));
-    // A snapshot's files are held for an hour, for a submit that may be under way.
-    assert_eq!(objects(), 1);
+    // The file, the output and the result. A snapshot's files are held for an hour, for a submit that may be under way.
+    assert_eq!(stored - objects(), 3);
+}
+
+#[test]
+fn a_failed_upload_takes_back_those_that_went_with_it() {
+    let has_failed = AtomicBool::new(false);
+    let bucket = server::Server::start(move |request, _| {
+        let (status, body) = match request.method.as_str() {
+            "PUT" if !has_failed.swap(true, Ordering::Relaxed) => (400, ""),
+            "GET" => (200, "<ListBucketResult></ListBucketResult>"),
+            "POST" => (200, "<DeleteResult></DeleteResult>"),
+            _ => (200, ""),
+        };
+        server::Response { status, headers: vec![("etag", "1")], body: body.into() }
+    });
+    let mut sandbox = Sandbox::cluster();
+    use_bucket_at(&mut sandbox, &bucket.url);
+    sandbox.flow(
+        r#"
+        tasks:
+          - {id: make, shell: seq 100000 | tee long.txt, outputs: [{name: long, type: file, path: long.txt}]}
+    "#,
+    );
+    sandbox.run().exits(0);
+    let mut requests = bucket.requests();
+    requests.retain(|request| request.method != "GET");
+    let first_try: Vec<_> = requests.iter().take_while(|request| request.method == "PUT").collect();
+    let removals = requests.iter().filter(|request| request.method == "POST");
+    let removed: String = removals.map(|request| String::from_utf8_lossy(&request.body)).collect();
+    assert!(first_try.len() > 1);
+    assert!(first_try.iter().all(|put| removed.contains(put.path.rsplit('/').next().unwrap())), "{removed}");
 }

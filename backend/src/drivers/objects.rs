@@ -7,7 +7,11 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, future::try_join_all, stream};
+use futures_util::{
+    StreamExt, TryStreamExt,
+    future::{join_all, try_join_all},
+    stream,
+};
 use object_store::{ObjectStore, ObjectStoreExt, RetryConfig, aws::AmazonS3Builder, path::Path};
 use wf_proto::{Blob, Hash, Timestamp, codec::DecodeError};
 
@@ -78,15 +82,32 @@ impl Objects {
         used.filter(|used| *used != self.url).map_or(Ok(()), |used| Err(Error::OtherBucket(used)))
     }
 
-    /// Returns the blob's hash, and its new object's name.
-    async fn offload(&self, blob: &mut Blob) -> Result<(Hash, String)> {
-        let name = format!("{}.{:016x}", blob.hash, fastrand::u64(..));
-        self.bucket
-            .put(&self.path(&name), blob.bytes.clone().into())
-            .await
-            .map_err(|error| self.unreachable(&error))?;
-        blob.bytes = format!("{POINTER}{name}").into();
-        Ok((blob.hash.clone(), name))
+    /// Uploads the blobs, which become pointers, and returns their objects.
+    async fn offload(&self, mut blobs: Vec<&mut Blob>) -> Result<Vec<(Hash, String)>> {
+        let mut objects = Vec::new();
+        for some in blobs.chunks_mut(TRANSFERS_AT_ONCE) {
+            let uploads = some.iter_mut().map(|blob| {
+                let name = format!("{}.{:016x}", blob.hash, fastrand::u64(..));
+                let bytes = std::mem::replace(&mut blob.bytes, format!("{POINTER}{name}").into());
+                objects.push((blob.hash.clone(), name.clone()));
+                async move { self.bucket.put(&self.path(&name), bytes.into()).await }
+            });
+            // All are awaited and then removed, since the next try draws new names.
+            if let Some(error) = join_all(uploads).await.into_iter().find_map(Result::err) {
+                self.discard(objects).await;
+                return Err(self.unreachable(&error));
+            }
+        }
+        Ok(objects)
+    }
+
+    /// Removes those that no pointer names. What is left over goes at a later `compact`.
+    async fn discard(&self, objects: Vec<(Hash, String)>) {
+        stream::iter(objects)
+            .for_each_concurrent(TRANSFERS_AT_ONCE, |(hash, name)| async move {
+                _ = self.delete_unless_named(&hash, &name).await
+            })
+            .await;
     }
 
     async fn object_of(&self, hash: &Hash) -> Result<Option<String>> {
@@ -107,8 +128,6 @@ impl Objects {
 #[async_trait]
 impl Store for Objects {
     async fn commit_all(&self, mut txns: Vec<Txn>) -> Result<Vec<bool>> {
-        // Each object that this commit may leave without a pointer, with its blob.
-        let mut at_stake = Vec::new();
         let (mut large, mut deleted) = (Vec::new(), Vec::new());
         for write in txns.iter_mut().flat_map(|txn| &mut txn.writes) {
             match write {
@@ -120,19 +139,13 @@ impl Store for Objects {
         if !large.is_empty() {
             self.claimed.get_or_try_init(|| self.claim_store()).await?;
         }
-        for some in large.chunks_mut(TRANSFERS_AT_ONCE) {
-            at_stake.extend(try_join_all(some.iter_mut().map(|blob| self.offload(blob))).await?);
-        }
+        // Each object that this commit may leave without a pointer, with its blob.
+        let mut at_stake = self.offload(large).await?;
         let objects = try_join_all(deleted.iter().map(|hash| self.object_of(hash))).await?;
         at_stake.extend(deleted.into_iter().zip(objects).filter_map(|(hash, name)| Some((hash, name?))));
 
         let held = self.inner.commit_all(txns).await?;
-        // What is left over here goes at a later `compact`.
-        stream::iter(at_stake)
-            .for_each_concurrent(TRANSFERS_AT_ONCE, |(hash, name)| async move {
-                _ = self.delete_unless_named(&hash, &name).await
-            })
-            .await;
+        self.discard(at_stake).await;
         Ok(held)
     }
 
