@@ -123,6 +123,14 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// List the changesets that wait to land, in order; or all of one run, with their branches
+    #[command(after_help = "Example:\n  wf queue\n  wf queue last --json")]
+    Queue {
+        /// A run's id, the start of one, or `last`
+        run: Option<String>,
+        #[command(flatten)]
+        format: Format,
+    },
     /// Print what a run's tasks printed
     #[command(after_help = "Example:\n  wf logs last 'classify[3]'")]
     Logs {

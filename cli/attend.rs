@@ -171,10 +171,11 @@ impl Attendance<'_> {
         };
         let mut scribe = Scribe::new(self.settings.library.choices.has_no_markers);
         let ended = tokio::select! {
-            ended = self.follow(stays) => ended.map(Some).inspect_err(tell_how_to_return)?,
-            () = signals.next() => None,
-            never = self.keep_marking(&mut scribe) => match never {},
-        };
+                   ended = self.follow(stays) => ended.map(Some).inspect_err(tell_how_to_return)?,
+                   () = signals.next() => None,
+                   never = self.keep_marking(&mut scribe) => match never {},
+        never = self.tend() => match never {},
+               };
         // A signal ends the command promptly, even while the store is away.
         let patience = if ended.is_some() { std::time::Duration::MAX } else { PATIENCE };
         if let Ok(warnings) =
@@ -183,6 +184,13 @@ impl Attendance<'_> {
             warnings?.into_iter().for_each(|warning| terminal::warn(terminal::harmless(&warning)));
         }
         Ok(ended)
+    }
+
+    async fn tend(&self) -> std::convert::Infallible {
+        match self.client.backend.run(&self.run).await {
+            Ok(Some((spec, _))) => self.client.tend(&self.run, &spec).await,
+            _ => std::future::pending().await,
+        }
     }
 
     async fn keep_marking(&self, scribe: &mut Scribe) -> std::convert::Infallible {

@@ -28,6 +28,11 @@ impl Txn {
         self.put(&layout::blob_owners(), format!("{hash} {owner}"), &held_until);
     }
 
+    /// For blobs whose run may be yet to come.
+    pub(crate) fn hold_blobs(&mut self, blobs: &[Blob], now: Timestamp) {
+        blobs.iter().for_each(|blob| self.own(&blob.hash, HOLDER, now + HELD_FOR));
+    }
+
     /// `owner` is a run or a batch, which exists by the end of this transaction.
     pub fn add_blobs(&mut self, owner: &RunId, blobs: impl IntoIterator<Item = Blob>) {
         for blob in blobs {
@@ -41,7 +46,7 @@ impl Backend {
     /// Stores plans, snapshots and their files. They last for an hour, and then for as long as a run refers to them.
     pub async fn upload(&self, blobs: Vec<Blob>) -> Result<()> {
         let (mut holding, mut rest) = (Txn::default(), Txn::default());
-        blobs.iter().for_each(|blob| holding.own(&blob.hash, HOLDER, self.store.now() + HELD_FOR));
+        holding.hold_blobs(&blobs, self.store.now());
         let (large, small): (Vec<Blob>, _) =
             blobs.into_iter().partition(|blob| blob.bytes.len() > WORTH_ASKING);
         holding.writes.extend(small.into_iter().map(Write::Blob));

@@ -77,7 +77,8 @@ impl Backend {
         }
     }
 
-    async fn is_at_work(&self, run: &RunId, task: &str) -> Result<bool> {
+    /// Whether the step has begun, and its run goes on with it.
+    pub async fn is_at_work(&self, run: &RunId, task: &str) -> Result<bool> {
         let Some((spec, state)) = self.run(run).await? else { return Ok(false) };
         let status = self.task(run, task).await?.map(|record| record.status);
         Ok(matches!(status, Some(TaskStatus::Ready | TaskStatus::Waiting))

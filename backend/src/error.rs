@@ -20,6 +20,8 @@ pub enum Error {
     Full(String),
     #[error("cannot write {}: {cause}", path.display())]
     File { path: std::path::PathBuf, cause: String },
+    #[error("{0}")]
+    Git(String),
     #[error("the large values of these runs are in {0}; set WF_BLOB_URL to that")]
     OtherBucket(String),
     #[error("{0} is not a valid URL; it looks like {1}")]
@@ -59,7 +61,8 @@ impl Error {
 
 impl From<Error> for TaskError {
     fn from(error: Error) -> Self {
-        ErrorCode::Internal.because(error.to_string())
+        let code = if matches!(error, Error::Git(_)) { ErrorCode::Execution } else { ErrorCode::Internal };
+        code.because(error.to_string())
     }
 }
 

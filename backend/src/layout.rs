@@ -86,6 +86,21 @@ pub fn git(run: &RunId) -> Name {
     format!("run/{run}/git").into()
 }
 
+/// Table: the `Changeset` of each task that has a worktree, by its path.
+pub fn changesets(run: &RunId) -> Name {
+    format!("run/{run}/changesets").into()
+}
+
+/// Log of the `BranchMove`s that copies of the project follow.
+pub fn branches(run: &RunId) -> Name {
+    format!("run/{run}/branches").into()
+}
+
+/// Table: for each changeset, the commit that a client has last put in the submitter's repository.
+pub fn brought_back(run: &RunId) -> Name {
+    format!("run/{run}/brought-back").into()
+}
+
 /// Table: the names of the [`memory`] logs that go with the run.
 pub fn memories(run: &RunId) -> Name {
     format!("run/{run}/memories").into()
@@ -106,6 +121,7 @@ pub fn all_of(id: &RunId) -> impl Iterator<Item = Name> {
     [run, tasks, deliveries, sensitive, pages, files, written, journal, budgets, output, events]
         .into_iter()
         .chain([kept, questions, signals, artifacts, git, memories, earlier])
+        .chain([changesets, branches, brought_back])
         .map(|name| name(id))
 }
 
@@ -172,6 +188,37 @@ pub fn vector_stores() -> Name {
 /// For one vector store: a table of its sources' chunks, one of their digests, and a log of the sources that have changed.
 pub fn vectors(store: u64) -> [Name; 3] {
     ["chunks", "digests", "changes"].map(|part| format!("vectors/{store:x}/{part}").into())
+}
+
+/// Table: the `MergeQueue` of each repository and branch, by a digest of those.
+pub fn merge_queues() -> Name {
+    "merge-queues".into()
+}
+
+/// Index of the `Seat`s in a merge queue, the first greatest.
+pub fn merge_order(queue: &str) -> Name {
+    format!("merges/{queue}/order").into()
+}
+
+/// Log that grows whenever something in a merge queue has changed.
+pub fn merge_news(queue: &str) -> Name {
+    format!("merges/{queue}/news").into()
+}
+
+/// Table: the `Pack` of each commit that has gone through the store.
+pub fn commits() -> Name {
+    "commits".into()
+}
+
+/// For a submitter's repository: a table of the `Line` of each branch, a log of workers' wishes to have one
+/// brought up to date, and a log of the numbers of those that were met.
+pub fn home(id: u64) -> [Name; 3] {
+    ["lines", "wishes", "met"].map(|part| format!("homes/{id:x}/{part}").into())
+}
+
+/// Table: for each submitter's repository, until when a client is there to meet such wishes.
+pub fn tended() -> Name {
+    "tended".into()
 }
 
 /// Table: for each blob, the stamp of its last write.

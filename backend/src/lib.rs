@@ -17,6 +17,7 @@ mod ledgers;
 mod lock;
 pub mod members;
 pub mod memory;
+pub mod merges;
 mod prune;
 mod queue;
 mod runs;

@@ -68,6 +68,7 @@ impl Backend {
         }
         pruned.blobs = self.collect_blobs(self.owners_and_their_files()).await?;
         self.prune_cache().await?;
+        self.prune_commits().await?;
         self.prune_expired().await?;
         self.store.compact().await?;
         Ok(pruned)

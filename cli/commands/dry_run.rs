@@ -72,6 +72,18 @@ pub fn show(Submission { plan, root, rows, .. }: &Submission, format: Format) ->
 
 /// What a task does, in a few words.
 pub fn describe(plan: &Plan, task: NodeId) -> String {
+    let (node, work) = (&plan.nodes[task], describe_work(plan, task));
+    match (node.merge(), &node.worktree) {
+        (Some(merge), _) => match merge.into.as_ref().and_then(|into| into.fixed()) {
+            Some(into) => format!("{work}, merged into {into}"),
+            None => format!("{work}, merged"),
+        },
+        (_, Some(_)) => format!("{work}, in a worktree"),
+        _ => work,
+    }
+}
+
+fn describe_work(plan: &Plan, task: NodeId) -> String {
     let node = &plan.nodes[task];
     let ids =
         |tasks: &[NodeId]| tasks.iter().map(|&task| &*plan.nodes[task].id).collect::<Vec<_>>().join(", ");

@@ -70,8 +70,10 @@ pub async fn see_through(
     let (id, total, mut outcome) = (batch.id.clone(), batch.rows.len(), Outcome::default());
     say(format_args!("Run {id} of {}, for {}", batch.spec.workflow, count(total, "row")));
     let mut signals = StopSignals::listen()?;
+    let spec = batch.spec.clone();
     let printing = async {
         tokio::select! {
+            never = client.tend(&id, &spec) => match never {},
             printed = print_rows(client, settings, &mut batch, &mut outcome) => printed.map(|()| false),
             () = signals.next() => Ok(true),
         }

@@ -11,6 +11,7 @@ mod list;
 mod logs;
 mod memory;
 mod prune;
+mod queue;
 mod resume;
 mod run;
 mod server;
@@ -65,6 +66,7 @@ pub async fn run(cli: Cli, tracer: Tracer) -> Result<Exit> {
         Command::Sessions(args) => sessions::sessions(&plain, args).await,
         Command::List { limit, format } => list::list(&plain, limit, format).await,
         Command::Status { run, format } => status::status(&plain, &run.name, format).await,
+        Command::Queue { run, format } => queue::queue(&plain, run.as_deref(), format).await,
         Command::Logs { run, task, follow, format } => {
             logs::logs(&plain, &run.name, task.as_deref(), follow, format).await
         }

@@ -71,7 +71,7 @@ pub async fn resume(mut invocation: Invocation, args: ResumeArgs) -> Result<Exit
         report::warnings(submission);
         tell_of_stale_tasks(&client, &settings, &run, submission, args.changed).await?;
         client.take_in_edited_files(&run).await?;
-        request.reload = Some(client.stage_reload(&run.spec, submission, &mut packer).await?);
+        request.reload = Some(client.stage_reload(&run, submission, &mut packer).await?);
     }
     go_on(&invocation, &client, &settings, run, (request, packer), args.detach).await
 }

@@ -60,7 +60,7 @@ impl Client {
         ids: Option<Vec<RunId>>,
     ) -> Result<BatchRun<'_>> {
         let mut packer = Packer::default();
-        let spec = self.stage(&submission, &mut packer).await?;
+        let spec = self.stage(&id, &submission, &mut packer).await?;
         let mut seen: HashMap<u64, usize> = HashMap::new();
         let mut name = |row: &Object| {
             let digest = Hash::short(&codec::encode(row));

@@ -57,7 +57,9 @@ impl Client {
 
     /// Writes what it safely can, and says of each other file why not.
     pub async fn bring_back_files(&self, run: &Run) -> Result<Vec<String>> {
-        let mut refusals = self.bring_back_declared(run).await?;
+        let mut refusals =
+            if run.spec.project.is_in_place() { Vec::new() } else { self.bring_back_branches(run).await? };
+        refusals.extend(self.bring_back_declared(run).await?);
         if !run.spec.project.is_in_place()
             && self.plans.get(&run.spec.plan).await?.changes_git
             && let Some(root) = home_of(run).filter(|root| root.join(".git").exists())

@@ -6,6 +6,7 @@ mod endings;
 mod error;
 mod files;
 mod health;
+mod merges;
 mod model_settings;
 mod outline;
 mod project;

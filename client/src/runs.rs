@@ -142,6 +142,9 @@ impl Client {
         let (id, began) = (RunId::random().to_string(), self.backend.store.now());
         let name =
             format!("{} {}", if command == Command::Cancel { "cancel" } else { "resume" }, run.spec.workflow);
+        if matches!(command, Command::Resume(_)) {
+            self.take_in_mended_branches(run).await?;
+        }
         self.backend.for_served(run.spec.is_served).send(&run.id, &id, command, packer).await?;
         let span = SpanRef { trace: run.spec.trace.id, span: 0 }.next();
         self.record_command(name, &run.id, span, run.spec.trace.root, began);

@@ -26,7 +26,8 @@ impl Served {
     /// The caller has checked the keys and imports of a workflow that runs in place.
     pub async fn stage(client: &Client, submission: &Submission) -> Result<Self> {
         let (mut packer, held_at) = (Packer::default(), client.backend.store.now());
-        let spec = RunSpec { is_served: true, ..client.stage(submission, &mut packer).await? };
+        let spec =
+            RunSpec { is_served: true, ..client.stage(&RunId::random(), submission, &mut packer).await? };
         let mut hashes: Vec<Hash> = packer.blobs.iter().map(|blob| blob.hash.clone()).collect();
         client.backend.upload(packer.blobs).await?;
         if let Project::Snapshot(hash) = &spec.project {
@@ -75,6 +76,11 @@ impl Served {
             }
             _ => Err(Error::Taken(id.clone())),
         }
+    }
+
+    /// See [`Client::tend`].
+    pub async fn tend(&self) -> std::convert::Infallible {
+        self.client.tend(&RunId::random(), &self.spec).await
     }
 
     /// A run of it has completed, so later ones need no check.

@@ -46,6 +46,8 @@ pub struct Services {
 /// What flags can set.
 #[derive(Debug, Clone, Default)]
 pub struct Overrides {
+    /// On a reload, the run's.
+    pub repository: Option<wf_workflow::plan::Repository>,
     pub state_dir: Option<PathBuf>,
     pub model: Option<String>,
     pub slots: Vec<(SlotKind, usize)>,

@@ -9,7 +9,7 @@ use std::{
 use wf_proto::{Hash, Object, Packer, RunSpec, Timestamp};
 use wf_workflow::{Arguments, Diagnostics, Loaded, Plan, TestFile, plan::Flags};
 
-use crate::{Client, Error, Overrides, Result, Settings, budget, project::project_of, workflow_file};
+use crate::{Client, Error, Overrides, Result, Settings, budget, merges, project::project_of, workflow_file};
 
 /// Nothing has been stored or run.
 pub struct Submission {
@@ -75,8 +75,10 @@ impl Submission {
 
             test.install(&mut loaded.plan).map(|parameters| vec![parameters])
         })?;
+        // No test moves a branch of the user's.
+        let is_in_place = !test.is_isolated && submission.plan.repository.is_none();
         (submission.settings.services, submission.settings.blob_url, submission.is_in_place) =
-            (None, None, !test.is_isolated);
+            (None, None, is_in_place);
         Ok(submission)
     }
 
@@ -140,6 +142,8 @@ impl Submission {
                 writer.place
             )));
         }
+        loaded.plan.repository =
+            merges::repository_for(&loaded.plan, &root, rows.first(), overrides.repository.as_ref())?;
         // All rows share one plan.
         loaded.plan.take_fingerprints(&root, rows.first().filter(|_| !is_batch).unwrap_or(&Object::new()));
         Ok(Self {
@@ -178,6 +182,7 @@ impl Client {
             is_isolated: !spec.project.is_in_place(),
             flags: Flags { budget: overrides.flags.budget.or(earlier.flags.budget), ..earlier.flags },
             root: spec.home.clone(),
+            repository: earlier.repository.clone(),
             choices: overrides.choices.or(&earlier.choices),
             is_for_run: true,
             ..overrides.clone()

@@ -6,7 +6,7 @@ use wf_proto::{
 };
 use wf_workflow::Plan;
 
-use crate::{Client, Error, Result, Submission, snapshot};
+use crate::{Client, Error, Result, Run, Submission, snapshot};
 
 /// Packs a run's parameters, and notes the sensitive ones.
 pub(crate) fn pack_parameters(plan: &Plan, parameters: &Object, packer: &mut Packer) -> Result<Packed> {
@@ -28,8 +28,13 @@ pub(crate) fn reloaded(run: &RunSpec, staged: &RunSpec, parameters: Packed) -> R
 }
 
 impl Client {
-    /// What all runs of the submission share. `packer` gets the blobs that this refers to.
-    pub(crate) async fn stage(&self, submission: &Submission, packer: &mut Packer) -> Result<RunSpec> {
+    /// What all runs of the submission share. `packer` gets the blobs that this refers to, and `owner` those that are stored at once.
+    pub(crate) async fn stage(
+        &self,
+        owner: &RunId,
+        submission: &Submission,
+        packer: &mut Packer,
+    ) -> Result<RunSpec> {
         let Submission { plan, rows, root, file, model, .. } = submission;
         let env: Object = plan
             .captured_env
@@ -39,6 +44,7 @@ impl Client {
         let project = if submission.is_in_place {
             Project::Folder(root.clone())
         } else {
+            self.send_branches(owner, plan).await?;
             let snapshot = snapshot::take(&self.backend, root, plan, rows).await?;
             Project::Snapshot(packer.blobs.push_mut(snapshot).hash.clone())
         };
@@ -67,7 +73,7 @@ impl Client {
     pub async fn submit(&self, id: &RunId, submission: &Submission, checked: bool) -> Result<bool> {
         let mut packer = Packer::default();
         let parameters = pack_parameters(&submission.plan, &submission.rows[0], &mut packer)?;
-        let staged = self.stage(submission, &mut packer).await?;
+        let staged = self.stage(id, submission, &mut packer).await?;
         self.start(id, RunSpec { parameters, ..staged }, checked, packer).await
     }
 
@@ -95,12 +101,12 @@ impl Client {
     /// What a resume needs to go on with `submission` in place of the workflow of `run`.
     pub async fn stage_reload(
         &self,
-        run: &RunSpec,
+        run: &Run,
         submission: &Submission,
         packer: &mut Packer,
     ) -> Result<RunSpec> {
         let parameters = pack_parameters(&submission.plan, &submission.rows[0], packer)?;
-        Ok(reloaded(run, &self.stage(submission, packer).await?, parameters))
+        Ok(reloaded(&run.spec, &self.stage(&run.id, submission, packer).await?, parameters))
     }
 
     /// The span ends here, not with the run, so that the trace has it even if this process goes away.

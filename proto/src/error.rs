@@ -34,13 +34,17 @@ pub enum ErrorCode {
     Limit,
     /// Something that the run needs is missing, so no task was started.
     Setup,
+    /// A changeset does not apply to its branch.
+    Conflict,
+    /// A changeset has failed its `check`.
+    CheckFailed,
     /// A task inside this one failed.
     TaskFailed,
     Internal,
 }
 
 impl ErrorCode {
-    pub const ALL: [Self; 18] = [
+    pub const ALL: [Self; 20] = [
         Self::Execution,
         Self::Timeout,
         Self::Transient,
@@ -57,6 +61,8 @@ impl ErrorCode {
         Self::Crashed,
         Self::Limit,
         Self::Setup,
+        Self::Conflict,
+        Self::CheckFailed,
         Self::TaskFailed,
         Self::Internal,
     ];
@@ -79,6 +85,8 @@ impl ErrorCode {
             Self::Crashed => "crashed",
             Self::Limit => "limit",
             Self::Setup => "setup",
+            Self::Conflict => "conflict",
+            Self::CheckFailed => "check_failed",
             Self::TaskFailed => "task_failed",
             Self::Internal => "internal",
         }

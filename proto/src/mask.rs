@@ -122,6 +122,10 @@ impl Mask {
         Self { is_for_display: true, ..Self::new(found) }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.finder.is_none()
+    }
+
     pub fn occurs_in(&self, bytes: &[u8]) -> bool {
         self.finder.as_ref().is_some_and(|finder| finder.is_match(bytes))
     }

@@ -140,6 +140,13 @@ pub struct Call {
     pub arguments: Packed,
 }
 
+impl Outcome {
+    /// Whether the same attempt is delivered again.
+    pub fn comes_again(&self) -> bool {
+        matches!(self, Self::Suspended { .. } | Self::Asked { .. } | Self::Called(_))
+    }
+}
+
 impl From<TaskError> for Outcome {
     fn from(error: TaskError) -> Self {
         Self::Failed { error, checkpoint: None }
@@ -213,6 +220,11 @@ pub enum Inbound {
     Report {
         run: RunId,
         report: Report,
+    },
+    /// The task at this path may have its turn in a merge queue.
+    Wake {
+        run: RunId,
+        task: String,
     },
     /// An agent has finished a turn, and goes on.
     Used {

@@ -27,6 +27,8 @@ pub enum Packed {
     Object(Vec<(Arc<str>, Packed)>),
     /// The outputs of a task that declares none: `result`, and the result's own fields.
     Exposed(Box<Packed>),
+    /// Objects, to be joined into one in which later fields win.
+    Joined(Vec<Packed>),
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -56,11 +58,18 @@ impl Packed {
         Self::Object(fields.into_iter().map(|(name, part)| (name.into(), part)).collect())
     }
 
+    /// This object, with one more field.
+    #[must_use]
+    pub fn with(self, name: &str, field: Self) -> Self {
+        Self::Joined(vec![self, Self::object([(name, field)])])
+    }
+
     /// A field that can be had without unpacking.
     pub fn field(&self, name: &str) -> Option<&Self> {
         match self {
             Self::Object(fields) => fields.iter().find(|(key, _)| &**key == name).map(|(_, part)| part),
             Self::Exposed(result) if name == "result" => Some(result),
+            Self::Joined(parts) => parts.iter().rev().find_map(|part| part.field(name)),
             _ => None,
         }
     }
@@ -70,7 +79,9 @@ impl Packed {
         8 + match self {
             Self::Json(bytes) => bytes.len(),
             Self::Blob(hash) => hash.as_str().len(),
-            Self::List(parts) | Self::Pages(parts) => parts.iter().map(Self::size).sum(),
+            Self::List(parts) | Self::Pages(parts) | Self::Joined(parts) => {
+                parts.iter().map(Self::size).sum()
+            }
             Self::Object(fields) => fields.iter().map(|(name, part)| name.len() + part.size()).sum(),
             Self::Exposed(result) => result.size(),
         }
@@ -82,7 +93,7 @@ impl Packed {
             match packed {
                 Packed::Json(_) => {}
                 Packed::Blob(hash) => found.push(hash.clone()),
-                Packed::List(parts) | Packed::Pages(parts) => {
+                Packed::List(parts) | Packed::Pages(parts) | Packed::Joined(parts) => {
                     parts.iter().for_each(|part| collect(part, found));
                 }
                 Packed::Object(fields) => fields.iter().for_each(|(_, part)| collect(part, found)),
@@ -114,6 +125,13 @@ impl Packed {
             Self::Object(fields) => {
                 let fields = fields.iter().map(|(name, part)| Ok((name.clone(), part.unpack(blobs)?)));
                 fields.collect::<Result<Object, DecodeError>>()?.into()
+            }
+            Self::Joined(parts) => {
+                let mut fields = Object::new();
+                for part in parts {
+                    fields.extend(part.unpack(blobs)?.as_object().cloned().unwrap_or_default());
+                }
+                fields.into()
             }
             Self::Exposed(result) => {
                 let result = result.unpack(blobs)?;

@@ -346,6 +346,8 @@ pub enum Pause {
     Timer,
     Person,
     Signal,
+    /// In a merge queue. It is woken as by an answer, but its run is not `waiting`.
+    Turn,
 }
 
 /// What a `skip` output has said.

@@ -14,6 +14,7 @@ use axum::{
     routing::{get, post},
     serve::ListenerExt,
 };
+use futures_util::future::join_all;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 use wf_backend::HELD_FOR;
@@ -72,6 +73,7 @@ impl Server {
         tokio::select! {
             failed = server.endings.follow(&server.client, cursor) => failed.map(|never| match never {}),
             never = holding => never,
+            _ = join_all(server.workflows.values().map(|served| served.tend())) => Ok(()),
             _ = answering => Ok(()),
             () = stopping => Ok(()),
         }

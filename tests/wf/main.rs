@@ -24,6 +24,7 @@ mod kinds;
 mod maps;
 mod markdown;
 mod mcp;
+mod merges;
 mod mocks;
 mod nesting;
 mod object_store;

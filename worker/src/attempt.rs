@@ -22,6 +22,7 @@ use crate::{
     kinds::{Chunks, Kept, Said},
     locked,
     log::TaskLog,
+    merges::Tree,
     output_files::OutputFiles,
     python::Environment,
     workspace::Place,
@@ -56,6 +57,8 @@ pub struct Attempt<'a> {
     pub said: Mutex<Said>,
     /// Set if it has an `on_chunk`.
     pub chunks: OnceLock<Box<Chunks>>,
+    /// Set once it works in a worktree, which is then its `place`.
+    pub tree: &'a OnceLock<Box<Tree>>,
 }
 
 /// What its inputs leave to be seen to.

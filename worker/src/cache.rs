@@ -118,7 +118,11 @@ impl Attempt<'_> {
         &self,
         request: &Request,
     ) -> Result<Result<(Option<Hash>, Option<Answer>), Outcome>, TaskError> {
-        let Some(age) = self.plan.cache_age(self.delivery.node) else { return Ok(Ok((None, None))) };
+        // A program that is the model makes its changes by itself.
+        let is_replayable = self.worktree().is_none() || request.model.command.is_empty();
+        let Some(age) = self.plan.cache_age(self.delivery.node).filter(|_| is_replayable) else {
+            return Ok(Ok((None, None)));
+        };
         let key = Hash::of(&codec::encode(&("turn", self.spell_out(request))));
         Ok(self.look_up(&key, age).await?.map(|entry| {
             // One that its outputs could not use is asked for again.

@@ -227,6 +227,7 @@ impl Session {
         if own_stop.is_some() {
             left.also.delete(&layout::kept(&message.run), message.token.as_str());
         }
+        let tree = Default::default();
         let mut attempt = Attempt {
             worker,
             run: &message.run,
@@ -248,6 +249,7 @@ impl Session {
             pending: Default::default(),
             said: Default::default(),
             chunks: Default::default(),
+            tree: &tree,
         };
         attempt.perform(checkpoint, left).await
     }
@@ -286,12 +288,14 @@ impl Session {
 pub fn runs_code(node: &Node) -> bool {
     let agency = node.prompt().and_then(|prompt| prompt.agency.as_ref());
     matches!(node.step(), Some(Step::Shell(_) | Step::Function(_)))
+        || node.merge().is_some_and(|merge| merge.check.is_some())
         || agency.is_some_and(|agency| agency.rights.tools.contains(&Tool::Shell))
 }
 
 fn needs_files(plan: &Plan, node: &Node, phase: &Phase) -> bool {
     matches!(phase, Phase::Check { .. })
         || node.has(traits::FILES)
+        || node.worktree.is_some()
         || node.prompt().is_some_and(|prompt| prompt.agency.is_some() || plan.models.has_commands())
         || runs_code(node)
         || node.inputs.iter().flat_map(Input::and_inner).any(|input| matches!(input.source, Source::File(_)))

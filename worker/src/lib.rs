@@ -3,6 +3,7 @@
 //! A worker keeps no state that matters, and knows neither the graph nor which store it is on.
 //! `session` takes in work, `delivery` sees one piece of it through, and `shell`, `python` and
 //! `prompt` are the executors. `tools` are what an agent calls, and `kinds` fetch inputs and deliver outputs.
+//! `merges` is for the tasks that have a worktree.
 
 mod attempt;
 mod cache;
@@ -11,6 +12,7 @@ mod delivery;
 mod intake;
 mod kinds;
 mod log;
+mod merges;
 mod output_files;
 mod process;
 mod prompt;
@@ -81,9 +83,10 @@ pub struct Worker {
     slots: Slots,
     pools: Vec<Pool>,
     executors: Arc<Executors>,
+    kinds: kinds::Shared,
+    merges: merges::Shared,
     workspaces: Workspaces,
     ledgers: Ledgers,
-    kinds: kinds::Shared,
     /// Held while a task reads a file, changes it and stores it, or two would undo each other's edits.
     editing: tokio::sync::Mutex<()>,
     state_dir: PathBuf,
@@ -143,6 +146,7 @@ impl Worker {
         Arc::new(Self {
             ledgers: Ledgers::new(backend.store.clone()),
             kinds: Default::default(),
+            merges: Default::default(),
             editing: Default::default(),
             state_dir: settings.state_dir.clone(),
             backend,

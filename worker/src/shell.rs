@@ -15,7 +15,7 @@ use tokio::{
 };
 use wf_proto::{ErrorCode, TaskError, Value, limits};
 use wf_workflow::{
-    Script, Templated, data,
+    Script, Template, Templated, data,
     plan::{Name, Parser, Shell},
 };
 
@@ -70,15 +70,19 @@ impl Attempt<'_> {
         })
     }
 
-    pub async fn run_shell(&self, shell: &Shell) -> Result<Value, TaskError> {
+    /// The files must last until it has ended.
+    pub fn script_command(&self, template: &Template) -> Result<(Command, Vec<NamedTempFile>), TaskError> {
         let mut files = Vec::new();
-        let script =
-            pass_values(shell.command.script(&self.context.root())?, &mut files).map_err(cannot_start)?;
-        let ShellSettings { env, working_dir, stdin } = self.shell_settings(shell)?;
+        let script = pass_values(template.script(&self.context.root())?, &mut files).map_err(cannot_start)?;
         let mut command = bash(&["-eo", "pipefail"], &script.code, self.site.path);
-        command
-            .envs(script.variables)
-            .envs(env.iter().filter_map(|(name, value)| Some((&**name, value.as_ref()?))));
+        command.envs(script.variables);
+        Ok((command, files))
+    }
+
+    pub async fn run_shell(&self, shell: &Shell) -> Result<Value, TaskError> {
+        let (mut command, _files) = self.script_command(&shell.command)?;
+        let ShellSettings { env, working_dir, stdin } = self.shell_settings(shell)?;
+        command.envs(env.iter().filter_map(|(name, value)| Some((&**name, value.as_ref()?))));
         command.current_dir(self.site.folder.join(working_dir).components().collect::<std::path::PathBuf>());
         let mut captured = Captured { chunks: self.live_chunks(), ..Captured::default() };
         let status = self.run_process(command, stdin, None, &mut captured).await?;
@@ -104,6 +108,23 @@ impl Attempt<'_> {
         limit: Option<Duration>,
         captured: &mut Captured<'_>,
     ) -> Result<ExitStatus, TaskError> {
+        let expiry = async {
+            let Some(limit) = limit else { return std::future::pending().await };
+            tokio::time::sleep(limit).await;
+            TaskError::timeout(limit)
+        };
+        self.worktree().iter().for_each(|tree| tree.prepare(&mut command));
+        self.run_process_until(command, stdin, expiry, captured).await
+    }
+
+    /// The same, until `end` gives the error to stop it with.
+    pub async fn run_process_until(
+        &self,
+        mut command: Command,
+        stdin: Option<String>,
+        end: impl Future<Output = TaskError>,
+        captured: &mut Captured<'_>,
+    ) -> Result<ExitStatus, TaskError> {
         let mut usual = vec![("WF_IDEMPOTENCY_KEY", self.site.idempotency_key())];
         if let Some(Environment { folder, .. }) = self.environment.as_deref() {
             let path = format!("{}/bin:{}", folder.display(), std::env::var("PATH").unwrap_or_default());
@@ -122,12 +143,10 @@ impl Attempt<'_> {
                 }
             })?;
         let supervising = async {
-            let supervising = supervise(child, stdin, captured, self.log);
-            match limit {
-                Some(limit) => {
-                    tokio::time::timeout(limit, supervising).await.map_err(|_| TaskError::timeout(limit))?
-                }
-                None => supervising.await,
+            tokio::select! {
+                biased;
+                ended = supervise(child, stdin, captured, self.log) => ended,
+                error = end => Err(error),
             }
         };
         let ended = self.in_time(supervising).await.flatten();

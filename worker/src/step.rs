@@ -1,7 +1,13 @@
 //! A delivery's work: its inputs, and then its phase. A step's result comes from its mock, the cache, or its executor.
 
+use std::path::Path;
+
+use wf_backend::merges::Held;
 use wf_proto::{Outcome, Phase, TaskError, Value};
-use wf_workflow::plan::{Mock, Step};
+use wf_workflow::{
+    kinds::traits,
+    plan::{Input, Mock, Source, Step},
+};
 
 use crate::{
     attempt::{Attempt, stopped},
@@ -13,11 +19,12 @@ use crate::{
 
 impl Attempt<'_> {
     pub async fn perform(&mut self, checkpoint: Value, left: &mut Yield) -> Result<Outcome, TaskError> {
-        let mut outcome = match self.work(checkpoint, left).await {
-            Ok(outcome) => outcome,
-            Err(Halt::Ends(outcome)) => *outcome,
-            Err(Halt::Failed(error)) => error.into(),
-        };
+        let mut outcome = Halt::outcome_of(self.work(checkpoint, left).await);
+        if self.worktree().is_some()
+            && let Err(error) = Box::pin(self.leave_callers_tree(&outcome)).await
+        {
+            outcome = error.into();
+        }
         left.usage += std::mem::take(&mut self.pending().usage);
         match &mut outcome {
             Outcome::Failed { error, .. } => *error = self.describe_failure(error.clone()),
@@ -48,22 +55,55 @@ impl Attempt<'_> {
             return Box::pin(self.tell_of(*mishap)).await;
         } else if let Some(mocked) = self.plan.mocked_whole(id, phase, self.site.path, &mut left.packer) {
             return Ok(mocked);
-        } else if self.plan.changes_git && self.place.is_copy() {
-            let _alone = worker.editing.lock().await;
-            Box::pin(self.catch_up_git()).await?;
         }
-        self.resolve_inputs().await?;
+        let changeset = match self.plan.changes_git || self.plan.repository.is_some() {
+            true => Box::pin(self.find_place_in_git()).await?,
+            false => None,
+        };
+        match self.resolve_inputs().await {
+            // The work is done, and what has landed since may have taken an input's file away.
+            Err(Halt::Failed(_)) if changeset.as_ref().is_some_and(|held| held.row.made.is_some()) => {}
+            resolved => resolved?,
+        }
         let Some(step) = self.node.step().filter(|_| *phase == Phase::Execute) else {
             Box::pin(self.refresh_stale()).await;
             return Ok(self.node.evaluate_in(phase, self.context.clone(), &mut left.packer)?);
         };
         left.label = self.node.label(&self.context).map(|label| self.log.mask().text(&label));
-        if self.node.outputs.iter().any(|output| output.file.is_some()) {
+        if changeset.is_none() && self.node.outputs.iter().any(|output| output.file.is_some()) {
             Box::pin(self.reserve_files()).await?;
         }
         let requirements = self.plan.requirements.as_deref().filter(|_| runs_code(self.node));
         let preparing = worker.executors.environments.get(&self.place.code, requirements);
         self.environment = self.stop.run_until_cancelled(preparing).await.ok_or_else(stopped)??;
+        match changeset {
+            Some(held) => Box::pin(self.work_on_branch(*held, step, checkpoint, left)).await,
+            None => self.take_step(step, checkpoint, left).await,
+        }
+    }
+
+    /// Catches up with the run's commits, or enters the worktree of a caller. Returns the task's own changeset, if it has one.
+    async fn find_place_in_git(&mut self) -> Result<Option<Box<Held>>, TaskError> {
+        let has_own = self.node.worktree.is_some();
+        if !has_own && self.plan.repository.is_some() && self.place.work != Path::new("") {
+            self.enter_callers_tree().await?;
+        }
+        let reads_project =
+            |input: &Input| matches!(input.source, Source::File(_)) || input.has(traits::FILES);
+        if self.place.is_copy()
+            && (!has_own || self.node.inputs.iter().flat_map(Input::and_inner).any(reads_project))
+        {
+            let _alone = self.worker.editing.lock().await;
+            self.catch_up_branches().await?;
+            self.catch_up_git().await?;
+        }
+        match has_own && self.delivery.phase == Phase::Execute {
+            true => Ok(Some(Box::new(self.own_changeset().await?))),
+            false => Ok(None),
+        }
+    }
+
+    pub async fn take_step(&self, step: &Step, checkpoint: Value, left: &mut Yield) -> Done<Outcome> {
         if !self.delivers() && self.pending().refreshes.is_empty() {
             return Ok(self.run(step, checkpoint, left).await?);
         }
@@ -84,7 +124,11 @@ impl Attempt<'_> {
         match (self.plan.mock(self.delivery.node, self.site.path), self.plan.cache_age(self.delivery.node)) {
             (Some(Mock::Result(result)), _) => self.complete(result.clone(), left),
             (Some(Mock::Error(error)), _) => Err(error.clone()),
-            (_, Some(age)) if self.node.prompt().is_none_or(|prompt| prompt.agency.is_none()) => {
+            // The cache would not bring back what it changes in a worktree.
+            (_, Some(age))
+                if self.worktree().is_none()
+                    && self.node.prompt().is_none_or(|prompt| prompt.agency.is_none()) =>
+            {
                 Box::pin(self.through_cache(step, age, checkpoint, left)).await
             }
             _ => self.execute(step, checkpoint, left).await,

@@ -115,7 +115,7 @@ definitions:
 
   error_code:
     enum: [execution, timeout, transient, rate_limit, validation, authentication, invalid_input, not_found, quota,
-           budget, unmocked, truncated, refused, crashed, limit, setup, task_failed, internal]
+           budget, unmocked, truncated, refused, crashed, limit, setup, conflict, check_failed, task_failed, internal]
   error_match:
     anyOf:
       - &error_code {$ref: "#/definitions/error_code"}
@@ -221,6 +221,18 @@ definitions:
       outputs: *outputs
       depends_on: {anyOf: [&dependency {$ref: "#/definitions/dependency"}, {type: array, items: *dependency}]}
       pool: {description: Run on the workers that were started with this --pool., type: string}
+      worktree: {description: Work on a branch of its own; wf commits the changes., type: boolean}
+      merge:
+        anyOf:
+          - *flag
+          - <<: *closed
+            description: Work on a branch of its own, and land the changes through the merge queue.
+            properties:
+              into: {description: The branch; the one that is checked out if left out., <<: *text}
+              check: {description: A command that must pass on the commit that lands., <<: *text}
+              on_conflict: {description: "`fail`, or a task to run in the conflicted tree.", anyOf: [*reference]}
+              remote: {description: The name or URL of the remote that has the branch., <<: *text}
+              checks_at_once: {type: integer, minimum: 1, maximum: 64}
       cache: {description: "Reuse the result of an identical task: `true`, or how old it may be.", type: [boolean, string, number]}
       when: *expression
       skip_on: *words

@@ -1,7 +1,7 @@
 //! Whether a task that a resume has put in doubt must really run again: only if a value that it is given has changed.
 
 use wf_proto::{Hash, Outcome, Packed, Phase, TaskRecord, TaskStatus, codec};
-use wf_workflow::plan::EdgeKind;
+use wf_workflow::plan::{EdgeKind, Worktree};
 
 use super::{Run, task::TaskKey};
 
@@ -20,7 +20,7 @@ impl Run {
             .flat_map(|graph| graph.tasks.iter().copied());
         // What an agent's tools read, it reads through them.
         let read_by_tools =
-            node.calls.iter().flat_map(|&tool| self.plan.nodes[tool].own_needs()).map(|edge| edge.task);
+            node.tools().flat_map(|tool| self.plan.nodes[tool].own_needs()).map(|edge| edge.task);
         let others =
             ordered.chain(read_by_tools).chain(all.filter(|&other| !self.plan.nodes[other].is_hook()));
         let outputs: Vec<_> =
@@ -33,9 +33,14 @@ impl Run {
 
     /// Only the step's outputs were edited. If its old result gives them, it need not run.
     pub(super) fn on_renewed_outputs(&mut self, key: TaskKey, outcome: Outcome) {
+        let has_worktree = self.node(key).worktree.is_some();
         let record = &mut self.tasks[key].record;
         match (&mut record.kept, outcome) {
             (Some(kept), Outcome::Completed { outputs }) => {
+                let outputs = match kept.outputs.as_ref().and_then(|old| old.field(Worktree::OUTPUT)) {
+                    Some(changeset) if has_worktree => outputs.with(Worktree::OUTPUT, changeset.clone()),
+                    _ => outputs,
+                };
                 (kept.outputs, kept.fingerprint.2) = (Some(outputs), record.fingerprint.2)
             }
             (kept, _) => kept.iter_mut().for_each(|kept| kept.basis = 0),
@@ -47,7 +52,10 @@ impl Run {
     pub(super) fn stands_as_kept(&mut self, key: TaskKey) -> bool {
         let (is_step, fingerprint, preceded_by) =
             (self.node(key).step().is_some(), self.node(key).fingerprint, self.preceded_by(key));
-        let basis = Hash::short(&codec::encode(&(preceded_by, self.scope(key, &Phase::Execute))));
+        let basis = Hash::short(&codec::encode(&(
+            preceded_by,
+            self.node(key).given_in(self.scope(key, &Phase::Execute)),
+        )));
         self.tasks[key].preceded_by = preceded_by;
         let record = &mut self.tasks[key].record;
         (record.basis, record.fingerprint) = (basis, fingerprint);

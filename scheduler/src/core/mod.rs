@@ -149,6 +149,8 @@ pub struct Run {
     maps: BTreeSet<TaskKey>,
     /// By their paths, the tasks that wait for a person or a signal.
     asking: BTreeMap<String, TaskKey>,
+    /// How many of those wait only for their turn in a merge queue.
+    in_line: usize,
     /// Nothing more is dispatched, and the run fails with this once what is under way has ended.
     halt: Option<TaskError>,
     effects: Vec<Effect>,
@@ -180,6 +182,7 @@ impl Run {
             timers: BTreeSet::new(),
             maps: BTreeSet::new(),
             asking: BTreeMap::new(),
+            in_line: 0,
             halt: None,
             effects: Vec::new(),
             packer: Packer::default(),
@@ -294,7 +297,7 @@ impl Run {
         let timed = timed.filter(|&&key| !self.asking.contains_key(&self.tasks[key].path));
         let delayed = self.asking.values().chain(timed).take(MOST_SHOWN).map(|&key| &self.tasks[key]);
         let mut state = self.state.clone();
-        state.progress.asking = self.asking.len();
+        state.progress.asking = self.asking.len() - self.in_line;
         if self.only_asks() {
             (state.status, state.progress.deadline) = (RunStatus::Waiting, self.next_timer());
         }

@@ -1,4 +1,4 @@
-//! A delivery that is suspended waits without a slot, for a time, a person or a signal, and is then made again.
+//! A delivery that is suspended waits without a slot, for a time, a person, a signal or its turn, and is then made again.
 
 use wf_proto::{Pause, Phase, TaskStatus, Timestamp};
 
@@ -30,6 +30,7 @@ impl Run {
             return;
         }
         self.asking.insert(self.tasks[key].path.clone(), key);
+        self.in_line += usize::from(self.tasks[key].record.pause == Some(Pause::Turn));
         for outer in self.timed_around(key) {
             let task = &mut self.tasks[outer];
             task.asking_inside += 1;
@@ -42,11 +43,11 @@ impl Run {
     }
 
     pub(super) fn leave_pause(&mut self, key: TaskKey) {
-        if self.tasks[key].record.pause.take().is_none()
-            || self.asking.remove(&self.tasks[key].path).is_none()
-        {
+        let pause = self.tasks[key].record.pause.take();
+        if pause.is_none() || self.asking.remove(&self.tasks[key].path).is_none() {
             return;
         }
+        self.in_line -= usize::from(pause == Some(Pause::Turn));
         for outer in self.timed_around(key) {
             let task = &mut self.tasks[outer];
             task.asking_inside = task.asking_inside.saturating_sub(1);
@@ -80,7 +81,7 @@ impl Run {
         self.save(key);
     }
 
-    /// `path` is that of the task that was answered. Without it, a signal has come.
+    /// `path` is that of the task that was answered or woken. Without it, a signal has come.
     pub(super) fn on_news(&mut self, path: Option<&str>) {
         let paused: Vec<TaskKey> = match path {
             Some(path) => self.asking.get(path).copied().into_iter().collect(),
@@ -107,6 +108,7 @@ impl Run {
         };
         // A task that streams keeps its delivery while its `on_chunk` asks.
         !self.asking.is_empty()
+            && self.in_line == 0
             && self.deliveries.is_empty()
             && !self.timers.iter().any(is_asleep)
             && self.tasks.values().all(|task| task.job.is_none() && !task.wants_slot)

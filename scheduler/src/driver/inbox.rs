@@ -43,6 +43,9 @@ impl Driver {
                 Ok(Inbound::Report { run, report }) => {
                     self.runs.apply(&run, Event::Reported(report), self.env.backend.store.now())
                 }
+                Ok(Inbound::Wake { run, task }) => {
+                    self.runs.apply(&run, Event::News(Some(task)), self.env.backend.store.now())
+                }
                 Ok(Inbound::Used { run, token, usage }) => {
                     self.runs.apply(&run, Event::Used(token, usage), self.env.backend.store.now())
                 }

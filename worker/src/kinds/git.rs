@@ -37,10 +37,6 @@ pub fn name(text: &str) -> Result<&str, String> {
     }
 }
 
-pub fn branch(git: &Git) -> Option<String> {
-    git.run(&["symbolic-ref", "--short", "--quiet", "HEAD"]).ok()
-}
-
 /// Of all that is not committed, new files too.
 fn diff(git: &Git, base: Option<&str>) -> Result<String, String> {
     let from = match (base, git.head()) {
@@ -72,7 +68,7 @@ fn state(git: &Git, given: &Given) -> Result<Value, String> {
     let usual = ["branch", "commit", "dirty", "remote", "diff"];
     let part = |part: &str| {
         Ok::<Value, String>(match part {
-            "branch" => branch(git).into(),
+            "branch" => git.branch().into(),
             "commit" => git.head().into(),
             "dirty" => (!git.run(&["status", "--porcelain", "--", "."])?.is_empty()).into(),
             "diff" => diff(git, given.maybe("base"))?.into(),

@@ -8,7 +8,7 @@ use wf_workflow::kinds::Given;
 
 use super::{
     Done,
-    git::{EVERYTHING, branch, name, with_git},
+    git::{EVERYTHING, name, with_git},
     outputs::Parcel,
     texts,
 };
@@ -37,16 +37,7 @@ fn refuse_secrets(git: &Git, folder: &Path, given: &Given, mask: &Mask) -> Resul
 
 /// Each operation can be done twice, as a crash may ask for.
 fn change(git: &Git, given: &Given) -> Result<Value, String> {
-    let has_identity = git
-        .clone()
-        .with("GIT_CONFIG_PARAMETERS", "'user.useConfigOnly=true'")
-        .run(&["var", "GIT_COMMITTER_IDENT"])
-        .is_ok();
-    let git = &if has_identity {
-        git.clone()
-    } else {
-        git.clone().with("GIT_CONFIG_PARAMETERS", "'user.name=wf' 'user.email=wf@localhost'")
-    };
+    let git = &git.clone().with_identity();
     let resolve = |revision: &str| {
         git.run(&["rev-parse", "--verify", "--quiet", &format!("{revision}^{{commit}}")]).ok()
     };
@@ -123,7 +114,7 @@ fn change(git: &Git, given: &Given) -> Result<Value, String> {
     let usual = [
         ("operation", operation.into()),
         ("commit", commit.into()),
-        ("branch", branch(git).into()),
+        ("branch", git.branch().into()),
         ("tag", Value::Null),
         ("remote", Value::Null),
         ("files", Vec::new().into()),

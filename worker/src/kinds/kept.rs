@@ -87,7 +87,7 @@ impl Attempt<'_> {
     }
 
     /// What has been fetched so far stays the same in later attempts.
-    pub(super) async fn pin(&self) -> Result<(), TaskError> {
+    pub async fn pin(&self) -> Result<(), TaskError> {
         let mut kept = self.kept().await?;
         kept.fresh.values_mut().for_each(|(_, lasts)| *lasts = true);
         kept.row
@@ -111,7 +111,7 @@ impl Attempt<'_> {
     }
 
     /// Stores what has been noted, in one write with `also`. False if a guard of that does not hold.
-    pub(super) async fn keep(&self, also: Txn) -> Result<bool, TaskError> {
+    pub async fn keep(&self, also: Txn) -> Result<bool, TaskError> {
         let (backend, kept) = (&self.worker.backend, &mut *self.kept().await?);
         let (table, key, has_guards) =
             (layout::kept(self.run), self.site.idempotency_key(), !also.guards.is_empty());

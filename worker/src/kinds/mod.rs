@@ -78,6 +78,14 @@ impl From<Outcome> for Halt {
 }
 
 impl Halt {
+    pub fn outcome_of(done: Done<Outcome>) -> Outcome {
+        match done {
+            Ok(outcome) => outcome,
+            Err(Self::Ends(outcome)) => *outcome,
+            Err(Self::Failed(error)) => error.into(),
+        }
+    }
+
     fn map(self, change: impl FnOnce(TaskError) -> TaskError) -> Self {
         if let Self::Failed(error) = self { Self::Failed(change(error)) } else { self }
     }

@@ -70,12 +70,10 @@ impl Attempt<'_> {
                 let said = self.said().to_value();
                 self.keep_files(&files).await?;
                 self.pin().await?;
-                self.keep_with(
-                    &self.result_key(),
-                    &Value::object([("result", result.clone()), ("said", said), ("untouched", untouched)]),
-                    Txn::default(),
-                )
-                .await?;
+                let key = self.result_key();
+                let made =
+                    Value::object([("result", result.clone()), ("said", said), ("untouched", untouched)]);
+                self.save_tree(|txn| self.keep_with(&key, &made, txn)).await?;
             }
             Ok(result)
         };
@@ -182,7 +180,7 @@ impl Attempt<'_> {
         Given(self.log.mask().value(given.0.clone()))
     }
 
-    pub(super) async fn sensitive_mask(&self, own: &[Value]) -> Result<Mask, TaskError> {
+    pub async fn sensitive_mask(&self, own: &[Value]) -> Result<Mask, TaskError> {
         if !self.plan.has_sensitive {
             return Ok(Mask::default());
         }

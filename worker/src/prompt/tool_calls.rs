@@ -45,7 +45,8 @@ impl Conversation<'_> {
             wf_proto::shorten(&call.arguments.replace('\n', " "), 300)
         ));
         let (is_edit, began) = (toolbox.is_edit(call), self.attempt.now());
-        let _alone = if is_edit { Some(self.attempt.worker.editing.lock().await) } else { None };
+        let is_shared = is_edit && self.attempt.worktree().is_none();
+        let _alone = if is_shared { Some(self.attempt.worker.editing.lock().await) } else { None };
         let _writing = self.attempt.begin_writing().await?;
         loop {
             let (mut said, mut changed) = match toolbox.use_tool(call).await? {

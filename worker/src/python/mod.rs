@@ -58,7 +58,7 @@ struct Call {
     timeout: Option<Duration>,
     /// The JSON of the result.
     reply: oneshot::Sender<Result<Vec<u8>, TaskError>>,
-    /// It shared a process that died, and shares none again.
+    /// It shares no process: it is in a worktree, or has shared one that died.
     alone: bool,
 }
 
@@ -182,6 +182,8 @@ impl Python {
             arguments: Some(arguments),
             log: Some(attempt.log.clone()),
             timeout: attempt.node.timeout,
+            // A process has one working folder.
+            alone: attempt.worktree().is_some(),
             ..call
         }));
         let mut answer = std::pin::pin!(async {

@@ -1,4 +1,4 @@
-//! In a copy of the project, the files that an agent changes go to the store, since its next turn may be on another worker.
+//! In a copy of the project or a worktree, the files that an agent changes go to the store, since its next turn may be on another worker.
 
 use std::{
     collections::{BTreeMap, HashSet},
@@ -36,7 +36,7 @@ async fn list(confines: &Confines, heeds_ignores: bool) -> Listing {
 
 impl Watch {
     pub async fn start(attempt: &Attempt<'_>, may_write: bool) -> Self {
-        if !(may_write && attempt.place.is_copy()) {
+        if !(may_write && (attempt.place.is_copy() || attempt.worktree().is_some())) {
             return Self(None);
         }
         let confines = Confines::of(attempt);
@@ -84,6 +84,9 @@ impl Attempt<'_> {
     where
         F: Future<Output = Result<bool, TaskError>>,
     {
+        if !changed.is_empty() && self.worktree().is_some() {
+            return Box::pin(self.save_tree(commit)).await.map(|()| Vec::new());
+        }
         let Some(mut shared) = (if changed.is_empty() { None } else { self.place.shared().await }) else {
             return commit(Txn::default()).await?.then(Vec::new).ok_or_else(stopped);
         };

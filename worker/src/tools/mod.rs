@@ -45,6 +45,7 @@ pub enum Use {
 enum Target {
     BuiltIn(Tool),
     Task(NodeId),
+    MergeQueue,
     /// The index of its server, and its name there.
     Mcp(usize, String),
 }
@@ -93,10 +94,14 @@ impl<'a> Toolbox<'a> {
             .tools
             .iter()
             .map(|&tool| (specs::of_built_in(tool, plan), Target::BuiltIn(tool)));
-        let tasks = node.calls.iter().filter(|&&task| plan.nodes[task].called.is_some());
+        let tasks = node.tools().filter(|&task| plan.nodes[task].called.is_some());
         let mut tools: Vec<_> = built_in
-            .chain(tasks.map(|&task| (specs::of_task(&plan.nodes[task]), Target::Task(task))))
+            .chain(tasks.map(|task| (specs::of_task(&plan.nodes[task]), Target::Task(task))))
             .collect();
+        let has = |tool| self.agency.rights.tools.contains(&tool);
+        let tree = self.attempt.worktree().filter(|_| has(Tool::Read));
+        let queue = tree.and_then(|tree| tree.tool(has(Tool::Edit) || has(Tool::Write)));
+        tools.extend(queue.map(|spec| (spec, Target::MergeQueue)));
         for name in mcp::servers_of(&self.agency.rights).filter(|_| plan.mocks.is_none()) {
             let index = self.servers.len();
             let server =
@@ -139,6 +144,12 @@ impl<'a> Toolbox<'a> {
         let (said, changed) = match target {
             Target::Task(task) => return Ok(Use::Task { task: plan.nodes[*task].id.clone(), arguments }),
             Target::BuiltIn(Tool::SpawnSession) => return Ok(self.session(&arguments)),
+            Target::MergeQueue => {
+                let tree = self.attempt.worktree().ok_or_else(crate::attempt::stopped)?;
+                let (said, has_changed) =
+                    Box::pin(self.attempt.use_merge_queue(tree, text_at(&arguments, "action"))).await?;
+                (Ok(said), has_changed.then(PathBuf::new).into_iter().collect())
+            }
             Target::Mcp(server, tool) => {
                 (self.attempt.in_time(self.servers[*server].call(tool, &arguments)).await??, Vec::new())
             }

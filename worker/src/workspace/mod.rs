@@ -12,7 +12,7 @@ use std::{
     fs::File,
     io::Write,
     os::unix::fs::OpenOptionsExt,
-    path::{Component, PathBuf},
+    path::{Component, Path, PathBuf},
     sync::{
         Arc, Mutex, MutexGuard, Weak,
         atomic::{AtomicBool, Ordering},
@@ -42,11 +42,13 @@ const DOWNLOADS_AT_ONCE: usize = 8;
 /// Looking at so few files takes less than waking a thread to do it.
 const MOST_CHECKED_HERE: usize = 32;
 
-/// Both paths are the project's root.
 #[derive(Default)]
 pub struct Place {
+    /// Both are the project's root.
     pub code: PathBuf,
     pub work: PathBuf,
+    /// In a worktree, the workflow's folder.
+    pub folder: PathBuf,
     copy: Option<Arc<WorkingCopy>>,
     /// It keeps the folder from going to another run.
     _hold: Option<OwnedRwLockReadGuard<OnceCell<Copy>>>,
@@ -61,6 +63,11 @@ impl Drop for Place {
 }
 
 impl Place {
+    /// Its files travel as commits, so it counts as no copy.
+    pub fn of_worktree(code: &Path, root: &Path, folder: &Path) -> Self {
+        Self { code: code.into(), work: root.into(), folder: root.join(folder), copy: None, _hold: None }
+    }
+
     pub fn is_copy(&self) -> bool {
         self.copy.is_some()
     }
@@ -120,7 +127,13 @@ impl Workspaces {
     pub async fn place(&self, run: &RunId, project: &Project, has_files: bool) -> Result<Place> {
         let hash = match project {
             Project::Folder(root) => {
-                return Ok(Place { code: root.clone(), work: root.clone(), copy: None, _hold: None });
+                return Ok(Place {
+                    code: root.clone(),
+                    work: root.clone(),
+                    folder: PathBuf::new(),
+                    copy: None,
+                    _hold: None,
+                });
             }
             Project::Snapshot(hash) => hash,
         };
@@ -145,7 +158,13 @@ impl Workspaces {
         let hold = copy.folder.clone().read_owned().await;
         let work =
             hold.get_or_try_init(|| Box::pin(self.find_copy(&copy.of))).await?.folder.path().to_owned();
-        let place = Place { code: code.path().to_owned(), work, copy: Some(copy.clone()), _hold: Some(hold) };
+        let place = Place {
+            code: code.path().to_owned(),
+            work,
+            folder: PathBuf::new(),
+            copy: Some(copy.clone()),
+            _hold: Some(hold),
+        };
         if has_files {
             Box::pin(copy.files.lock().await.catch_up(&self.backend, run, &place)).await?;
         }
@@ -189,7 +208,7 @@ impl Workspaces {
         })
     }
 
-    async fn new_folder(&self) -> Result<TempDir> {
+    pub async fn new_folder(&self) -> Result<TempDir> {
         let cache = self.cache.clone();
         let home =
             self.home.get_or_try_init(|| self.on_disk(move || move_in(&cache))).await?.0.path().to_owned();

@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use wf_backend::{Backend, Result, files::RunFiles};
+use wf_backend::{Backend, Cursor, Result, files::RunFiles};
 use wf_proto::{Hash, OutputFile, RunId};
 
 use super::{Place, folders::copy_writable};
@@ -22,6 +22,8 @@ pub struct SharedFiles {
     present: HashMap<PathBuf, Hash>,
     /// Each agent whose changes are not in the store yet holds one.
     writers: Arc<()>,
+    /// How far this copy has followed the run's branches.
+    pub branches_read: Cursor,
 }
 
 fn checksum(file: &Path) -> Option<Hash> {

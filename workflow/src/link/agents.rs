@@ -18,7 +18,11 @@ pub fn check(plan: &Plan, notes: &[Notes], diagnostics: &mut Diagnostics) {
             plan.misfit(agency, &plan.models.resolve(name.as_deref()).ok()?, name.as_deref())
         });
         misfit.into_iter().for_each(|problem| report(id, problem));
-        if node.is_tool() && !node.takes_chunks && tool_name(&node.id) != *node.id {
+        if node.is_tool()
+            && !node.takes_chunks
+            && !plan.mends_conflicts(id)
+            && tool_name(&node.id) != *node.id
+        {
             report(
                 id,
                 (

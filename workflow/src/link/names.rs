@@ -11,7 +11,7 @@ use crate::{
     diagnostic::Diagnostic,
     kinds::OutputKind,
     lower::{Form, Mention, Notes, RAW_ADVICE, Stage},
-    plan::{Body, Called, Graph, Local, Name, Node, Parser, Step, TaskRead},
+    plan::{Body, Called, Graph, Local, Name, Node, Parser, Step, TaskRead, Worktree},
     source::Span,
 };
 
@@ -71,7 +71,9 @@ impl<'a> Names<'a> {
     fn visible_inputs(&self) -> Range<usize> {
         match self.stage {
             Stage::Input(index) => 0..index,
-            Stage::Gate | Stage::Body | Stage::Retry | Stage::Output(_) => 0..self.own().inputs.len(),
+            Stage::Gate | Stage::Body | Stage::Retry | Stage::Output(_) | Stage::Merge => {
+                0..self.own().inputs.len()
+            }
             Stage::Conditions | Stage::Listed | Stage::Notice | Stage::Turn | Stage::Close => 0..0,
         }
     }
@@ -108,9 +110,12 @@ impl<'a> Names<'a> {
             {
                 locals.extend(["chunk", "chunk_index"].map(|name| (name, Local::Argument(id))));
             }
+            let mends = self.plan.mends_conflicts(id);
+            locals.extend(mends.then_some((Worktree::CONFLICT, Local::Argument(id))));
             (id, is_inside) = match (&node.called, node.parent) {
-                // The fallback of just one task sees what that task sees, such as its item.
+                // The fallback or `on_conflict` of just one task sees what that task sees, such as its item.
                 (Some(Called::Fallback { callers, .. }), _) if callers.len() == 1 => (callers[0], false),
+                (Some(Called::Tool { callers, .. }), _) if mends && callers.len() == 1 => (callers[0], false),
                 (_, Some(parent)) => (parent, true),
                 (_, None) => break,
             };
@@ -370,6 +375,7 @@ fn known_outputs(task: &Node) -> Option<Vec<&str>> {
     let mut known = vec!["result"];
     known.extend(task.outputs.iter().map(|output| &*output.name));
     known.extend(task.accumulator().map(|_| "accumulator"));
+    known.extend(task.worktree.as_ref().map(|_| Worktree::OUTPUT));
     let of_parser = |parser| match parser {
         Parser::Json => None,
         Parser::Markdown => Some(vec!["text", "title", "sections", "code_blocks"]),

@@ -6,7 +6,7 @@ use super::{Resolved, names::Found};
 use crate::{
     Plan,
     lower::{Mention, Stage},
-    plan::{Input, Local, PhaseReads, Reads},
+    plan::{Input, Local, Name, PhaseReads, Reads},
 };
 
 pub fn record(plan: &mut Plan, resolved: &Resolved<'_>) {
@@ -16,7 +16,7 @@ pub fn record(plan: &mut Plan, resolved: &Resolved<'_>) {
         let mut reads = PhaseReads::default();
         for (mention, found) in resolved {
             let is_control = match mention.stage {
-                Stage::Input(_) | Stage::Retry | Stage::Output(_) | Stage::Notice => false,
+                Stage::Input(_) | Stage::Retry | Stage::Output(_) | Stage::Merge | Stage::Notice => false,
                 Stage::Body => plan.nodes[node].step().is_none(),
                 _ => true,
             };
@@ -43,7 +43,9 @@ pub fn record(plan: &mut Plan, resolved: &Resolved<'_>) {
                 Stage::Listed => continue,
                 Stage::Conditions => &mut reads.conditions,
                 Stage::Gate => &mut reads.gate,
-                Stage::Input(_) | Stage::Body | Stage::Retry | Stage::Output(_) => &mut reads.start,
+                Stage::Input(_) | Stage::Body | Stage::Retry | Stage::Output(_) | Stage::Merge => {
+                    &mut reads.start
+                }
                 Stage::Notice => &mut reads.notice,
                 Stage::Turn | Stage::Close => &mut reads.later,
             };
@@ -53,8 +55,19 @@ pub fn record(plan: &mut Plan, resolved: &Resolved<'_>) {
             }
         }
         plan.nodes[node].reads = reads;
+        if let Some(merge) = plan.nodes[node].worktree.as_mut().and_then(|worktree| worktree.merge.as_mut()) {
+            merge.parameters = &parameters_in(resolved, true) - &parameters_in(resolved, false);
+        }
     }
     plan.captured_env = captured_env.into_iter().collect();
+}
+
+/// Those that are read in `merge`, or those that are read elsewhere.
+fn parameters_in(resolved: &[(&Mention, Found)], is_merge: bool) -> BTreeSet<Name> {
+    let there = resolved.iter().filter(|(mention, _)| (mention.stage == Stage::Merge) == is_merge);
+    there
+        .flat_map(|(_, found)| if let Found::Parameters(names) = found { names.clone() } else { Vec::new() })
+        .collect()
 }
 
 /// Inputs read only earlier ones, so one pass backwards finds all that the gate needs.

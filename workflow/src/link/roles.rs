@@ -87,7 +87,7 @@ fn give_role(
             return refuse("is both a built-in tool and a task")
                 .map_err(|error| error.help("rename the task"));
         }
-        Role::Branch | Role::Fallback | Role::Tool | Role::OnChunk if is_own => {
+        Role::Branch | Role::Fallback | Role::Tool | Role::OnChunk | Role::OnConflict if is_own => {
             return refuse("is this very task");
         }
         Role::Branch if task.joined_by.is_some() => return refuse("is a branch already"),
@@ -101,10 +101,15 @@ fn give_role(
                 other => return taken(other),
             }
         }
-        Role::Tool | Role::OnChunk if matches!(task.body, Body::Choice(_) | Body::Join(_)) => {
+        Role::OnConflict if task.worktree.is_some() => {
+            return refuse("has a worktree of its own, so it cannot work in the conflicted one");
+        }
+        Role::Tool | Role::OnChunk | Role::OnConflict
+            if matches!(task.body, Body::Choice(_) | Body::Join(_)) =>
+        {
             return refuse("names other tasks, so it cannot be called");
         }
-        Role::Tool | Role::OnChunk => {
+        Role::Tool | Role::OnChunk | Role::OnConflict => {
             match task.called.get_or_insert(Called::Tool { callers: Vec::new(), needs: Vec::new() }) {
                 Called::Tool { callers, .. } => callers.push(node),
                 other => return taken(other),
@@ -119,12 +124,19 @@ fn give_role(
         },
     }
     let namer = &mut plan.nodes[node];
+    let merge = namer.worktree.as_mut().and_then(|worktree| worktree.merge.as_mut());
+    merge
+        .filter(|_| reference.role == Role::OnConflict)
+        .into_iter()
+        .for_each(|merge| merge.on_conflict = Some(named));
     match (reference.role, &mut namer.body) {
         (Role::Branch, Body::Join(join)) => join.branches.push(named),
         (Role::OnComplete, Body::Graph(graph)) => graph.on_complete = Some(named),
         (Role::OnFailure, Body::Graph(graph)) => graph.on_failure = Some(named),
         (Role::Fallback | Role::DefaultFallback, _) => namer.on_error = OnError::Fallback(named),
-        (Role::Tool | Role::OnChunk, _) if !namer.calls.contains(&named) => namer.calls.push(named),
+        (Role::Tool | Role::OnChunk | Role::OnConflict, _) if !namer.calls.contains(&named) => {
+            namer.calls.push(named)
+        }
         _ => {}
     }
     Ok(())

@@ -66,6 +66,10 @@ impl Type {
         })
     }
 
+    pub fn with_fields(names: &[&str]) -> Self {
+        Self::record(names.iter().map(|&name| (name.into(), Self::default())))
+    }
+
     /// Only its own type: the items of a literal list often differ.
     pub fn of_value(value: &Value) -> Self {
         if value.is_null() { Self::default() } else { Self::scalar(type_of(value)) }

@@ -14,7 +14,7 @@ use crate::{
     diagnostic::Diagnostic,
     expr::ITEM,
     lower::{Form, Mention, Notes, Stage},
-    plan::{Aggregate, Body, Input, Local, Name, Output, OutputSchema, Parser, Source, Step},
+    plan::{Aggregate, Body, Input, Local, Name, Output, OutputSchema, Parser, Source, Step, Worktree},
     source::Span,
 };
 
@@ -248,6 +248,9 @@ impl Typing<'_> {
                 (self.plan.nodes[*owner].inner_task(None).map(|body| self.value(body)), 1)
             }
             Found::Local(_, Local::Error | Local::Cause(_)) => (Some(Type::error()), 1),
+            Found::Local(name, Local::Argument(_)) if &**name == Worktree::CONFLICT => {
+                (Some(Type::with_fields(&Worktree::CONFLICT_FIELDS)), 1)
+            }
             Found::Task { .. } if path.len() > 2 && path[2] == "error" => (Some(Type::error()), 3),
             Found::Parameters(names) if path.len() > 1 => {
                 let mut declared =
@@ -319,6 +322,9 @@ impl Typing<'_> {
             None if name == "accumulator" && node.accumulator().is_some() => Type::record(
                 node.accumulator().map(|accumulator| (accumulator.name.clone(), Type::default())),
             ),
+            None if name == Worktree::OUTPUT && node.worktree.is_some() => {
+                Type::with_fields(&Worktree::OUTPUT_FIELDS)
+            }
             None if name == "errors" && node.map().is_some() => Type::default(),
             None => {
                 let result = self.result(id);

@@ -25,6 +25,7 @@ mod task;
 mod test_file;
 mod text;
 mod workflow;
+mod worktree;
 
 use std::{
     collections::BTreeMap,
@@ -132,6 +133,7 @@ pub enum Role {
     /// No task, but one of that name would be taken for meant.
     BuiltInTool,
     OnChunk,
+    OnConflict,
     /// By a `skip` output.
     Skipped,
     OnStart,
@@ -153,6 +155,8 @@ pub enum Stage {
     Retry,
     /// The fields of the output with that index.
     Output(usize),
+    /// `merge`
+    Merge,
     /// `on_error.notify`
     Notice,
     /// Between the steps of a sequence.

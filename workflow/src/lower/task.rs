@@ -55,7 +55,7 @@ impl Lowering {
             this.policies_after_body(node, fields);
             this.nodes[node].about = this.about(fields, &["name", "description", "metadata"]);
             this.nodes[node].section = this.translated(fields, "section");
-            this.refuse_unavailable(fields, &["worktree", "merge"]);
+            this.nodes[node].worktree = this.worktree(node, fields).map(Box::new);
             Some(node)
         })?;
         self.notes[node].has_errors = self.diagnostics.errors > errors_before;

@@ -43,6 +43,7 @@ impl Plan {
             // A nested workflow's parameters are its task's inputs, and count there.
             let read =
                 self.nodes[id].reads.start.parameters.iter().filter(|_| self.graph_around(id).0 == ROOT);
+            let read = read.filter(|name| !self.nodes[id].reads_only_to_merge(name));
             let values: Vec<u64> = read.filter_map(|name| given.get(name).copied()).collect();
             self.nodes[id].fingerprint = Fingerprint(
                 digest(&(self.definition_of(id), values)),
@@ -50,7 +51,7 @@ impl Plan {
                 digest(&self.nodes[id].outputs),
             );
         }
-        let agents = (0..self.nodes.len()).filter(|&id| !self.nodes[id].calls.is_empty());
+        let agents = (0..self.nodes.len()).filter(|&id| self.nodes[id].tools().next().is_some());
         let with_tools: Vec<(NodeId, u64)> = agents.map(|id| (id, self.with_tools(id))).collect();
         with_tools.into_iter().for_each(|(id, digest)| self.nodes[id].fingerprint.0 = digest);
     }
@@ -61,11 +62,7 @@ impl Plan {
         let inside = |tool: NodeId| {
             (tool..self.nodes.len()).take_while(move |&id| self.lineage(id).any(|outer| outer == tool))
         };
-        let tools = node
-            .calls
-            .iter()
-            .flat_map(|&tool| inside(tool))
-            .map(|id| (self.nodes[id].fingerprint, self.with_tools(id)));
+        let tools = node.tools().flat_map(inside).map(|id| (self.nodes[id].fingerprint, self.with_tools(id)));
         let agents = node.prompt().filter(|prompt| prompt.is_session()).map(|_| &self.agents);
         digest(&(node.fingerprint.0, tools.collect::<Vec<_>>(), agents))
     }
@@ -101,6 +98,7 @@ impl Plan {
         digest(&(
             node.kind(),
             body,
+            node.worktree.is_some(),
             &node.inputs,
             node.outputs.iter().find(|output| &*output.name == "result"),
         ))

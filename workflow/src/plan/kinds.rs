@@ -164,7 +164,7 @@ impl Setting {
 
 impl Plan {
     pub fn uses_git(&self) -> bool {
-        self.nodes.iter().any(|node| node.has(traits::GIT))
+        self.nodes.iter().any(|node| node.has(traits::GIT) || node.worktree.is_some())
     }
 
     pub fn listens(&self) -> bool {

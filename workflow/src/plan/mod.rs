@@ -15,6 +15,7 @@ mod section;
 mod spending;
 mod step;
 mod wiring;
+mod worktree;
 
 use std::{
     collections::BTreeMap,
@@ -45,6 +46,7 @@ pub use self::{
     spending::{Cache, Cached, Flags},
     step::{Function, OutputSchema, Parser, Prompt, PromptText, Shell, Step},
     wiring::{Aggregate, Encoding, FileOutput, FileSource, Input, Output, Parameter, Rule, Source, Test},
+    worktree::{Merge, Repository, Worktree},
 };
 pub(crate) use self::{
     route::{PLACEHOLDER, rule_holds},
@@ -86,6 +88,8 @@ pub struct Plan {
     pub has_conversation: bool,
     /// Whether any task changes the repository.
     pub changes_git: bool,
+    /// Set at the submit, if any task has a worktree.
+    pub repository: Option<Repository>,
     pub flags: Flags,
     #[serde(skip_serializing_if = "wf_proto::is_default")]
     pub choices: Choices,

@@ -7,7 +7,7 @@ use wf_proto::{Fingerprint, NodeId, Phase, Pool, SlotKind, Value};
 
 use super::{
     Accumulator, Branch, Cache, Edge, Graph, Input, Join, Machine, Map, Name, OnError, Output, PhaseReads,
-    Prompt, Reads, RetryPolicy, Section, Source, Step,
+    Prompt, Reads, RetryPolicy, Section, Source, Step, Worktree,
 };
 use crate::{Expression, Template, kinds::Setting};
 
@@ -51,7 +51,7 @@ pub struct Node {
     /// Set if it runs only when called.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub called: Option<Called>,
-    /// The tasks that it may call as tools, and that then run inside it.
+    /// The tasks that it may call, as tools or as its `on_chunk` or `on_conflict`, and that then run inside it.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub calls: Vec<NodeId>,
     /// Its own, or that of the task around it.
@@ -72,6 +72,8 @@ pub struct Node {
     /// Its own, or that of the task around it.
     #[serde(skip_serializing_if = "wf_proto::is_default")]
     pub pool: Pool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worktree: Option<Box<Worktree>>,
     pub reads: PhaseReads,
     pub fingerprint: Fingerprint,
 }
@@ -93,7 +95,7 @@ pub enum Called {
     /// Each call runs inside its caller, if these edges allow it. The task in the graph only mirrors that:
     /// its `needs` are its callers, which in turn wait for what it reads.
     Fallback { callers: Vec<NodeId>, needs: Vec<Edge> },
-    /// The same for a task in a prompt's `tools`, or an `on_chunk`, but the one in the graph is just skipped.
+    /// The same for a task in a prompt's `tools`, an `on_chunk` or an `on_conflict`, but the one in the graph is just skipped.
     Tool { callers: Vec<NodeId>, needs: Vec<Edge> },
     /// After all other tasks of its workflow.
     Hook,
@@ -103,7 +105,7 @@ impl Called {
     pub fn role(&self) -> &'static str {
         match self {
             Self::Fallback { .. } => "fallback",
-            Self::Tool { .. } => "tool or `on_chunk`",
+            Self::Tool { .. } => "tool or handler",
             Self::Hook => "hook",
         }
     }

@@ -74,7 +74,7 @@ pub enum Local {
     Accumulators(NodeId),
     /// The error that this fallback or hook was called for.
     Cause(NodeId),
-    /// The chunk, or its index, that this task was called for.
+    /// The chunk, its index or the conflict that this task was called for.
     Argument(NodeId),
     /// Known only to the worker that delivers the task's outputs.
     Late,

@@ -1,24 +1,15 @@
-//! The git program, and the commits, branches and tags that a run makes in a copy of its project, on their way between disks.
+//! The commits, branches and tags that a run makes in a copy of its project, on their way between disks.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    io::{Seek, Write},
     path::{Path, PathBuf},
-    process::Command,
 };
 
 use serde::{Deserialize, Serialize};
-use wf_proto::{Hash, RunId, codec, environment};
+use wf_proto::{Hash, RunId, codec};
 
+use super::{Git, HEAD};
 use crate::{Backend, Cursor, Error, Result, files::write_whole, layout, persist};
-
-const HEAD: &str = "HEAD";
-
-#[derive(Clone)]
-pub struct Git {
-    folder: PathBuf,
-    variables: Vec<(&'static str, String)>,
-}
 
 /// Each branch and tag with its object, and under `HEAD` the branch or commit that is checked out.
 pub type Refs = BTreeMap<String, String>;
@@ -31,59 +22,7 @@ pub struct GitChange {
     pub moves: Vec<(String, Option<String>, String)>,
 }
 
-/// A remote's URL, less the token that may stand before its host.
-pub fn without_login(url: &str) -> String {
-    let web = url.split_once("://").filter(|(scheme, _)| scheme.starts_with("http"));
-    web.and_then(|(scheme, rest)| Some(format!("{scheme}://{}", rest.split_once('@')?.1)))
-        .unwrap_or_else(|| url.to_owned())
-}
-
 impl Git {
-    pub fn at(folder: &Path) -> Self {
-        Self { folder: folder.to_owned(), variables: Vec::new() }
-    }
-
-    #[must_use]
-    pub fn with(mut self, variable: &'static str, value: impl Into<String>) -> Self {
-        self.variables.push((variable, value.into()));
-        self
-    }
-
-    /// What it has printed. The error is git's own message.
-    pub fn feed(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>, String> {
-        let mut command = Command::new("git");
-        command.args(["-c", "core.quotePath=false", "-c", "color.ui=false"]).args(arguments);
-        command.current_dir(&self.folder).env("GIT_TERMINAL_PROMPT", "0").env("GIT_OPTIONAL_LOCKS", "0");
-        command.envs(self.variables.iter().map(|(name, value)| (name, value)));
-        environment::HIDDEN.into_iter().for_each(|hidden| _ = command.env_remove(hidden));
-        let output = tempfile::tempfile()
-            .and_then(|mut file| file.write_all(input).and(file.rewind()).map(|()| file))
-            .and_then(|file| command.stdin(file).output())
-            .map_err(|error| format!("cannot run git in {}: {error}", self.folder.display()))?;
-        if output.status.success() {
-            return Ok(output.stdout);
-        }
-        let said =
-            String::from_utf8_lossy(if output.stderr.is_empty() { &output.stdout } else { &output.stderr });
-        Err(format!("git {}: {}", arguments[0], said.trim().trim_start_matches("fatal: ")))
-    }
-
-    /// Without the last line's end.
-    pub fn run(&self, arguments: &[&str]) -> Result<String, String> {
-        let printed = self.feed(arguments, &[])?;
-        Ok(String::from_utf8_lossy(printed.strip_suffix(b"\n").unwrap_or(&printed)).into_owned())
-    }
-
-    /// For a command with `-z`.
-    pub fn names(&self, arguments: &[&str]) -> Result<Vec<String>, String> {
-        Ok(self.run(arguments)?.split('\0').filter(|name| !name.is_empty()).map(str::to_owned).collect())
-    }
-
-    /// `None` before the first commit.
-    pub fn head(&self) -> Option<String> {
-        self.run(&["rev-parse", "--verify", "--quiet", HEAD]).ok()
-    }
-
     pub fn refs(&self) -> Result<Refs, String> {
         let listed =
             self.run(&["for-each-ref", "--format=%(refname) %(objectname)", "refs/heads", "refs/tags"])?;
@@ -146,6 +85,15 @@ impl Git {
             }?;
         }
         self.run(&["reset", "--quiet"]).map(drop)
+    }
+
+    /// For a copy of the project, where the branch simply follows.
+    pub fn follow_branch(&self, branch: &str, commit: &str) -> Result<(), String> {
+        let earlier = self.head();
+        self.run(&["update-ref", &super::full_name(branch), commit])?;
+        self.head()
+            .filter(|now| Some(now) != earlier.as_ref())
+            .map_or(Ok(()), |now| self.follow_head(earlier, &now))
     }
 
     /// Brings the index and the untouched files from the commit `earlier` to `now`.

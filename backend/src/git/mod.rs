@@ -1,0 +1,175 @@
+//! The git program.
+
+mod branches;
+mod changes;
+
+use std::{
+    io::{Seek, Write},
+    path::{Path, PathBuf},
+    process::{Command, Output},
+};
+
+use wf_proto::environment;
+
+pub use self::{
+    branches::{Advance, full_name},
+    changes::{GitChange, Refs},
+};
+use crate::Error;
+
+const HEAD: &str = "HEAD";
+/// A git hook that starts wf has these set, and they would lead away from a worktree.
+pub const PLACE_VARIABLES: [&str; 5] =
+    ["GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_PREFIX"];
+
+#[derive(Clone)]
+pub struct Git {
+    folder: PathBuf,
+    variables: Vec<(&'static str, String)>,
+    settings: Vec<&'static str>,
+}
+
+/// A remote's URL, less the token that may stand before its host.
+pub fn without_login(url: &str) -> String {
+    let web = url.split_once("://").filter(|(scheme, _)| scheme.starts_with("http"));
+    web.and_then(|(scheme, rest)| Some(format!("{scheme}://{}", rest.split_once('@')?.1)))
+        .unwrap_or_else(|| url.to_owned())
+}
+
+fn complaint(arguments: &[&str], output: &Output) -> String {
+    let said =
+        String::from_utf8_lossy(if output.stderr.is_empty() { &output.stdout } else { &output.stderr });
+    format!("git {}: {}", arguments[0], said.trim().trim_start_matches("fatal: "))
+}
+
+impl Git {
+    pub fn at(folder: &Path) -> Self {
+        Self { folder: folder.to_owned(), variables: Vec::new(), settings: Vec::new() }
+    }
+
+    /// For commits and branches that the store is to refer to, and that must therefore be on disk.
+    pub fn durable_at(folder: &Path) -> Self {
+        Self {
+            settings: vec!["core.fsync=loose-object,reference", "core.fsyncMethod=batch"],
+            ..Self::at(folder)
+        }
+    }
+
+    #[must_use]
+    pub fn moved_to(self, folder: &Path) -> Self {
+        Self { folder: folder.to_owned(), ..self }
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    #[must_use]
+    pub fn with(mut self, variable: &'static str, value: impl Into<String>) -> Self {
+        self.variables.push((variable, value.into()));
+        self
+    }
+
+    /// It commits as wf, if git knows of no user.
+    #[must_use]
+    pub fn with_identity(mut self) -> Self {
+        let mut strict = self.clone();
+        strict.settings.push("user.useConfigOnly=true");
+        if strict.run(&["var", "GIT_COMMITTER_IDENT"]).is_err() {
+            self.settings.extend(["user.name=wf", "user.email=wf@localhost"]);
+        }
+        self
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new("git");
+        let settings = ["core.quotePath=false", "color.ui=false"].iter().chain(&self.settings);
+        command.args(settings.flat_map(|setting| ["-c", setting])).args(arguments);
+        command.current_dir(&self.folder).env("GIT_TERMINAL_PROMPT", "0").env("GIT_OPTIONAL_LOCKS", "0");
+        environment::HIDDEN
+            .into_iter()
+            .chain(PLACE_VARIABLES)
+            .for_each(|hidden| _ = command.env_remove(hidden));
+        command.envs(self.variables.iter().map(|(name, value)| (name, value)));
+        command
+    }
+
+    fn cannot_run(&self, error: std::io::Error) -> String {
+        format!("cannot run git in {}: {error}", self.folder.display())
+    }
+
+    fn output(&self, arguments: &[&str], input: &[u8]) -> Result<Output, String> {
+        tempfile::tempfile()
+            .and_then(|mut file| file.write_all(input).and(file.rewind()).map(|()| file))
+            .and_then(|file| self.command(arguments).stdin(file).output())
+            .map_err(|error| self.cannot_run(error))
+    }
+
+    /// What it has printed. The error is git's own message.
+    pub fn feed(&self, arguments: &[&str], input: &[u8]) -> Result<Vec<u8>, String> {
+        let output = self.output(arguments, input)?;
+        if output.status.success() { Ok(output.stdout) } else { Err(complaint(arguments, &output)) }
+    }
+
+    /// For a command that says "no" with the status 1: its answer, and what it has printed.
+    pub fn ask(&self, arguments: &[&str]) -> Result<(bool, Vec<u8>), String> {
+        let output = self.output(arguments, &[])?;
+        match output.status.code() {
+            Some(code @ (0 | 1)) => Ok((code == 0, output.stdout)),
+            _ => Err(complaint(arguments, &output)),
+        }
+    }
+
+    /// Without the last line's end.
+    pub fn run(&self, arguments: &[&str]) -> Result<String, String> {
+        self.run_on(arguments, "")
+    }
+
+    pub fn run_on(&self, arguments: &[&str], input: &str) -> Result<String, String> {
+        let printed = self.feed(arguments, input.as_bytes())?;
+        Ok(String::from_utf8_lossy(printed.strip_suffix(b"\n").unwrap_or(&printed)).into_owned())
+    }
+
+    /// For a command with `-z`.
+    pub fn names(&self, arguments: &[&str]) -> Result<Vec<String>, String> {
+        Ok(self.run(arguments)?.split('\0').filter(|name| !name.is_empty()).map(str::to_owned).collect())
+    }
+
+    /// `None` before the first commit.
+    pub fn head(&self) -> Option<String> {
+        self.run(&["rev-parse", "--verify", "--quiet", HEAD]).ok()
+    }
+
+    /// `None` if a commit is checked out, and no branch.
+    pub fn branch(&self) -> Option<String> {
+        Some(self.run(&["symbolic-ref", "--quiet", HEAD]).ok()?.strip_prefix("refs/heads/")?.to_owned())
+    }
+
+    pub fn has(&self, commit: &str) -> bool {
+        self.run(&["cat-file", "-e", commit]).is_ok()
+    }
+
+    /// Whether `later` is `commit`, or has it in its history.
+    pub fn is_in(&self, commit: &str, later: &str) -> bool {
+        commit == later || self.run(&["merge-base", "--is-ancestor", commit, later]).is_ok()
+    }
+
+    /// It moves no ref, and runs no hook.
+    pub fn commit(&self, tree: &str, parent: &str, message: &str) -> Result<String, String> {
+        self.run_on(&["commit-tree", tree, "-p", parent], &format!("{}\n", message.replace('\0', "")))
+    }
+
+    pub fn changed_files(&self, from: &str, to: &str) -> Result<Vec<String>, String> {
+        self.names(&["diff-tree", "-r", "-z", "--name-only", from, to])
+    }
+
+    /// Does `work` on another thread, where it goes on even if this is dropped.
+    pub async fn aside<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&Self) -> Result<T, String> + Send + 'static,
+    ) -> Result<T, Error> {
+        let git = self.clone();
+        let done = tokio::task::spawn_blocking(move || work(&git)).await;
+        done.unwrap_or_else(|error| Err(error.to_string())).map_err(Error::Git)
+    }
+}
