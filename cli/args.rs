@@ -55,7 +55,7 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
-    /// List, explain or copy the workflows that run by name
+    /// List, explain, copy or draft the workflows that run by name
     #[command(
         after_help = "Example:\n  wf templates info create_plan\n  wf run create_plan --param topic='add retries'"
     )]
@@ -131,6 +131,9 @@ pub enum Command {
         #[command(flatten)]
         format: Format,
     },
+    /// Hold a run against a spec: its requirements, unfinished tasks, and changesets that undo others
+    #[command(after_help = "Example:\n  wf verify last --spec SPEC.md")]
+    Verify(VerifyArgs),
     /// Print what a run's tasks printed
     #[command(after_help = "Example:\n  wf logs last 'classify[3]'")]
     Logs {
@@ -400,6 +403,34 @@ pub enum TemplateAction {
     Info { name: String },
     /// Put a built-in one in .wf/templates, where it can be edited and then wins
     Copy { name: String },
+    /// Have a model draft a new one, and mend it against the checker; it is saved for review, and not run
+    #[command(
+        after_help = "Example:\n  wf templates propose 'summarise each file in docs, and join the summaries'"
+    )]
+    Propose {
+        /// What the workflow is to do
+        request: String,
+        /// Its name [default: the one that the model gives it]
+        #[arg(long)]
+        name: Option<String>,
+        /// The model that drafts it [env: WF_MODEL]
+        #[arg(long)]
+        model: Option<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct VerifyArgs {
+    #[command(flatten)]
+    pub run: RunName,
+    /// The requirements, in Markdown; the commands that it gives for them are run
+    #[arg(long, value_name = "FILE")]
+    pub spec: PathBuf,
+    /// The model that judges the requirements with no command [env: WF_MODEL]
+    #[arg(long)]
+    pub model: Option<String>,
+    #[command(flatten)]
+    pub format: Format,
 }
 
 #[derive(Args)]

@@ -4,7 +4,7 @@ use std::{ffi::OsString, process::Stdio};
 
 use wf_backend::RunLock;
 use wf_client::{Client, Error, Result, Run, Scribe, Settings};
-use wf_proto::{RunId, RunState, RunStatus, SlotKind};
+use wf_proto::{RunId, RunState, RunStatus, SlotKind, Value};
 
 use crate::{asking, engine::Engine, exit::Exit, progress, report, signals::StopSignals, terminal};
 
@@ -32,7 +32,28 @@ impl Attendance<'_> {
     }
 
     /// A process in the background `stays` while the run waits, so that an answer moves it at once.
-    pub async fn drive_as(&self, engine: &Engine, mut lock: Option<RunLock>, stays: bool) -> Result<Exit> {
+    pub async fn drive_as(&self, engine: &Engine, lock: Option<RunLock>, stays: bool) -> Result<Exit> {
+        self.conclude(self.see_through(engine, lock, stays).await?).await
+    }
+
+    /// The outputs of a run that completes, which are not printed. Any other end is reported as usual.
+    pub async fn drive_for_outputs(
+        &self,
+        engine: &Engine,
+        lock: Option<RunLock>,
+    ) -> Result<Result<Value, Exit>> {
+        match self.see_through(engine, lock, false).await? {
+            Some(run) if run.state.status == RunStatus::Completed => self.client.outputs(&run).await.map(Ok),
+            other => self.conclude(other).await.map(Err),
+        }
+    }
+
+    async fn see_through(
+        &self,
+        engine: &Engine,
+        mut lock: Option<RunLock>,
+        stays: bool,
+    ) -> Result<Option<Run>> {
         let mut signals = StopSignals::listen()?;
         loop {
             let ended = match lock
@@ -63,7 +84,7 @@ impl Attendance<'_> {
             };
             if ended.as_ref().is_none_or(|run| run.state.status != RunStatus::Interrupted) {
                 engine.close().await;
-                return self.conclude(ended).await;
+                return Ok(ended);
             }
         }
     }

@@ -64,8 +64,8 @@ pub fn start_logging(format: Option<LogFormat>) {
 /// A run's or task's status in its colour.
 pub fn paint<D: Display>(status: D) -> StyledObject<D> {
     match status.to_string().as_str() {
-        "completed" | "ok" => style(status).green(),
-        "failed" | "problem" => style(status).red(),
+        "completed" | "ok" | "pass" => style(status).green(),
+        "failed" | "problem" | "fail" => style(status).red(),
         "running" => style(status).cyan(),
         "warning" | "retrying" | "interrupted" | "cancelled" | "aborted" => style(status).yellow(),
         _ => style(status).dim(),

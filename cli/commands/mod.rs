@@ -10,6 +10,7 @@ mod init;
 mod list;
 mod logs;
 mod memory;
+mod propose;
 mod prune;
 mod queue;
 mod resume;
@@ -23,6 +24,7 @@ mod templates;
 mod test;
 mod thoughts;
 mod validate;
+mod verify;
 mod visualize;
 mod workers;
 
@@ -94,7 +96,8 @@ pub async fn run(cli: Cli, tracer: Tracer) -> Result<Exit> {
         }
         Command::Test(args) => test::test(&plain, args).await,
         Command::Agents { action, format } => agents::agents(&plain, action, format),
-        Command::Templates { action, format } => templates::templates(&plain, action, format),
+        Command::Templates { action, format } => templates::templates(plain, action, format).await,
+        Command::Verify(args) => verify::verify(plain, args).await,
         Command::Thoughts { action, format } => thoughts::thoughts(action, format),
         Command::Schema => terminal::print(init::schema()).map(|()| Exit::Done),
         Command::Init { folder } => init::init(&folder),

@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 
-use wf_client::{Client, Result, Run, Submission};
-use wf_proto::{Packer, Resume, RunId, RunStatus};
+use wf_client::{Client, Result, Run, Settings, Submission, state_project};
+use wf_proto::{Packer, Resume, RunId, RunStatus, Value};
 use wf_workflow::{
     Arguments,
+    library::templates,
     plan::{Cached, Flags},
 };
 
-use super::{Invocation, dry_run, each, probe_broker, resume};
+use super::{Invocation, dry_run, each, here, probe_broker, resume, shown};
 use crate::{
     args::{CacheScope, RunArgs},
     attend::Attendance,
@@ -31,16 +32,7 @@ pub async fn run(mut invocation: Invocation, args: RunArgs) -> Result<Exit> {
         return dry_run::show(&submission, args.format);
     }
     let settings = &submission.settings;
-    let (client, broker) =
-        tokio::join!(Client::connect(settings, invocation.tracer.clone()), probe_broker(settings));
-    let client = match (client, broker) {
-        (Err(first), Err(second)) => {
-            terminal::print_error(&second);
-            return Err(first);
-        }
-        (client, broker) => broker.and(client)?,
-    };
-    client.insist_on_safe_store(settings).await?;
+    let client = connect(&invocation, settings).await?;
     let id = args.run_id.unwrap_or_else(RunId::random);
     if args.each.is_some() {
         return each::run(&client, id, submission).await;
@@ -76,6 +68,39 @@ pub async fn run(mut invocation: Invocation, args: RunArgs) -> Result<Exit> {
     }
     terminal::say(format_args!("Run {} of {}", attendance.run, submission.plan.name()));
     attendance.drive(&engine, lock).await
+}
+
+async fn connect(invocation: &Invocation, settings: &Settings) -> Result<Client> {
+    let client =
+        match tokio::join!(Client::connect(settings, invocation.tracer.clone()), probe_broker(settings)) {
+            (Err(first), Err(second)) => {
+                terminal::print_error(&second);
+                return Err(first);
+            }
+            (client, broker) => broker.and(client)?,
+        };
+    client.insist_on_safe_store(settings).await.map(|()| client)
+}
+
+/// Runs a template for a command, and returns its outputs; or how to exit, once its failure has been told.
+pub async fn run_template<const N: usize>(
+    invocation: &Invocation,
+    name: &str,
+    values: [(&str, Value); N],
+) -> Result<Result<Value, Exit>> {
+    let file = templates::all(&state_project(&here()?)).remove(name).unwrap_or_default();
+    let values = values.into_iter().map(|(name, value)| (name.into(), value)).collect();
+    let submission = Submission::with_values(shown(&file).as_ref(), values, &invocation.overrides)?;
+    report::warnings(&submission);
+    let (settings, run) = (&submission.settings, RunId::random());
+    let (client, engine) = (connect(invocation, settings).await?, Engine::new(settings));
+    if submission.is_in_place {
+        engine.check(&submission.plan, &[], &submission.root).await?;
+    }
+    let lock = client.backend.lock(&run)?;
+    client.submit(&run, &submission, submission.is_in_place).await?;
+    terminal::say(format_args!("Run {run} of {name}"));
+    Attendance { client: &client, settings, run, command: None }.drive_for_outputs(&engine, lock).await
 }
 
 /// For an id that is taken: the same command again is safe, whatever became of the first.

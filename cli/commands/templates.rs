@@ -10,7 +10,7 @@ use wf_workflow::{
     plan::{Parameter, ROOT},
 };
 
-use super::{Invocation, dry_run, here, shown};
+use super::{Invocation, dry_run, here, propose::propose, shown};
 use crate::{
     args::{Format, TemplateAction},
     exit::Exit,
@@ -48,7 +48,14 @@ fn to_json(name: &str, file: &Path, plan: Option<&Plan>) -> Value {
     ])
 }
 
-pub fn templates(invocation: &Invocation, action: Option<TemplateAction>, format: Format) -> Result<Exit> {
+pub async fn templates(
+    mut invocation: Invocation,
+    action: Option<TemplateAction>,
+    format: Format,
+) -> Result<Exit> {
+    if let Some(TemplateAction::Propose { model, .. }) = &action {
+        invocation.overrides.model.clone_from(model);
+    }
     let all = templates::all(&project_root(&here()?));
     let load = |file: &Path| {
         Submission::load(Path::new(&shown(file)), &invocation.overrides).map(|(loaded, ..)| loaded.plan)
@@ -59,6 +66,9 @@ pub fn templates(invocation: &Invocation, action: Option<TemplateAction>, format
             .ok_or_else(|| Error::Usage(format!("there is no template `{name}`; there are `{}`", known())))
     };
     match action.unwrap_or(TemplateAction::List) {
+        TemplateAction::Propose { request, name, .. } => {
+            return propose(&invocation, &request, name.as_deref(), format).await;
+        }
         TemplateAction::Copy { name } => copy(&name, find(&name)?)?,
         TemplateAction::Info { name } => {
             let (file, plan) = find(&name).and_then(|file| Ok((file, load(file)?)))?;

@@ -50,6 +50,13 @@ impl Submission {
         })
     }
 
+    /// For a workflow that a command runs on its own behalf.
+    pub fn with_values(file: &Path, values: Object, overrides: &Overrides) -> Result<Self> {
+        Self::bound_by(file, &Overrides { is_for_run: true, ..overrides.clone() }, false, |loaded| {
+            loaded.bind_again(&Arguments::default(), [values].into_iter())
+        })
+    }
+
     /// For parameters that are not known yet.
     pub fn unbound(file: &Path, overrides: &Overrides) -> Result<Self> {
         Self::bound_by(file, &Overrides { is_for_run: true, ..overrides.clone() }, true, |_| {

@@ -8,7 +8,7 @@ use crate::{
 };
 
 in_both_modes!(quickstart, answer, archive, enrich, label, shrink, planning_takes_each_of_its_three_routes);
-in_both_modes!(release_notes, triage);
+in_both_modes!(release_notes, triage, merge);
 in_both_modes!(ask, report_is_announced_only_once_approved, review);
 
 pub fn copy(from: &Path, to: &Path) {
@@ -39,6 +39,14 @@ fn every_example_has_a_test() {
     {
         assert!(include_str!("examples.rs").contains(&format!("\"examples/{name}\"")), "nothing runs {name}");
     }
+}
+
+fn merge(sandbox: Sandbox) {
+    commit_all(with_examples(&sandbox));
+    let outputs = sh(&sandbox, "git branch demo; wf run examples/merge.yaml --param into=demo");
+    assert_eq!(outputs, r#"{"pages":4}"#);
+    let index = sh(&sandbox, "git show demo:examples/pages/index | sort | xargs; git rev-list --count main..demo");
+    assert_eq!(index, "cocoa.md coffee.md tea.md water.md\n4");
 }
 
 fn release_notes(mut sandbox: Sandbox) {

@@ -5,6 +5,8 @@ use crate::support::{
     model::{self, call, text},
 };
 
+const BUILT_IN: &str = "create_plan draft-workflow gang-of-experts implement_plan parallel-implement research_codebase rule-of-five verification-layers verify-spec";
+
 in_both_modes!(research_leads_to_a_plan_and_the_plan_to_a_change);
 
 fn research_leads_to_a_plan_and_the_plan_to_a_change(mut sandbox: Sandbox) {
@@ -46,7 +48,7 @@ fn a_copy_wins_and_runs_in_the_projects_root() {
     let built_in = |name: &str| json!({"name": name, "source": "built in", "valid": true});
     assert_subset(
         &sandbox.wf(&["templates", "list", "--json"]).json(),
-        json!(["create_plan", "implement_plan", "research_codebase"].map(built_in)),
+        json!(BUILT_IN.split_whitespace().map(built_in).collect::<Vec<_>>()),
     );
     sandbox
         .wf(&["templates", "info", "create_plan"])

@@ -83,7 +83,7 @@ fn every_kind_has_an_entry_with_an_example() {
     check_page::<InputKind>(
         "docs/inputs.md",
         &["literal", "parameter", "task_output", "expression", "file"],
-        32,
+        34,
     );
     check_page::<OutputKind>("docs/outputs.md", &["data", "file"], 34);
 }

@@ -5,7 +5,9 @@ mod conflicts;
 mod faults;
 mod landing;
 mod order;
+mod patterns;
 mod remotes;
+mod verifying;
 mod worktrees;
 
 use crate::{

@@ -192,6 +192,8 @@ impl Attempt<'_> {
             },
             InputKind::ModelConfig => Ok(given.0.clone()),
             InputKind::Seed => self.seed(fetch).await,
+            InputKind::Requirements => super::verification::requirements(given),
+            InputKind::RunReport => self.run_report(given).await,
             InputKind::RunContext => self.run_context(fetch).await,
         }
     }

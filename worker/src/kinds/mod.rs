@@ -24,6 +24,7 @@ mod settings;
 mod stream;
 mod telemetry;
 mod vectors;
+mod verification;
 mod web;
 
 use std::{collections::HashMap, sync::Arc};

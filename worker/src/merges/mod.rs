@@ -4,6 +4,7 @@
 
 mod checkout;
 mod checks;
+pub mod interference;
 mod landing;
 mod mending;
 mod outlook;

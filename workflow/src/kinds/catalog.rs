@@ -121,6 +121,8 @@ kinds! { InputKind;
         {model: Model, temperature: Range(0.0, 2.0), max_tokens: Count, top_p: Range(0.0, 1.0), stop_sequences: Texts,
          response_format: FixedChoice(&["text", "json"])};
     Seed "seed" (ACTS) {} {value: Whole, source: Choice(&["run_id", "timestamp", "random"])};
+    Requirements "requirements" (NONE) {text: Text} {};
+    RunReport "run_report" (GIT) {} {run: Text} -> [run_id outputs tasks changesets interference problems];
     RunContext "run_context" (NONE) {}
         {include: Choices(&["run_id", "workflow_name", "task_id", "attempt", "started_at", "parent_run", "trigger"])};
 }

@@ -13,13 +13,16 @@ use crate::{
     read_text,
 };
 
-const PROJECT_FOLDERS: [&str; 2] = [".wf/agents", ".claude/agents"];
-const BUILT_IN: [(&str, &str); 5] = [
+const PROJECT_FOLDERS: [&str; 3] = [".wf/agents", ".tavern/agents", ".claude/agents"];
+const BUILT_IN: [(&str, &str); 8] = [
+    ("architect", include_str!("agents/architect.md")),
     ("codebase-analyzer", include_str!("agents/codebase-analyzer.md")),
     ("codebase-locator", include_str!("agents/codebase-locator.md")),
     ("codebase-pattern-finder", include_str!("agents/codebase-pattern-finder.md")),
     ("planner", include_str!("agents/planner.md")),
     ("researcher", include_str!("agents/researcher.md")),
+    ("reviewer", include_str!("agents/reviewer.md")),
+    ("tester", include_str!("agents/tester.md")),
 ];
 
 pub struct AgentFile {

@@ -7,26 +7,38 @@ use std::{
 
 use super::files_under;
 
-pub const FOLDER: &str = ".wf/templates";
-const BUILT_IN: [(&str, &str); 3] = [
+const FOLDER: &str = ".wf/templates";
+const TAVERN: &str = ".tavern";
+/// Of two templates with one name, that in the later folder wins.
+const FOLDERS: [&str; 4] = [TAVERN, ".tavern/workflows", ".tavern/templates", FOLDER];
+const BUILT_IN: [(&str, &str); 9] = [
     ("create_plan", include_str!("templates/create_plan.yaml")),
+    ("draft-workflow", include_str!("templates/draft-workflow.yaml")),
+    ("gang-of-experts", include_str!("templates/gang-of-experts.yaml")),
     ("implement_plan", include_str!("templates/implement_plan.yaml")),
+    ("parallel-implement", include_str!("templates/parallel-implement.yaml")),
     ("research_codebase", include_str!("templates/research_codebase.yaml")),
+    ("rule-of-five", include_str!("templates/rule-of-five.yaml")),
+    ("verification-layers", include_str!("templates/verification-layers.yaml")),
+    ("verify-spec", include_str!("templates/verify-spec.yaml")),
 ];
 
 /// Each template's file, which need not exist for a built-in one.
 pub fn all(root: &Path) -> BTreeMap<String, PathBuf> {
-    let folder = root.join(FOLDER);
-    let own =
-        files_under(&folder, &["yaml", "yml"]).into_iter().filter(|file| file.parent() == Some(&folder));
+    let own = FOLDERS.map(|folder| root.join(folder)).into_iter().flat_map(|folder| {
+        files_under(&folder, &["yaml", "yml"]).into_iter().filter(move |file| file.parent() == Some(&folder))
+    });
     let own = own.filter_map(|file| {
         Some((file.file_stem()?.to_str().filter(|stem| !stem.ends_with(".test"))?.to_owned(), file))
     });
-    BUILT_IN
-        .into_iter()
-        .map(|(name, _)| (name.to_owned(), folder.join(format!("{name}.yaml"))))
-        .chain(own)
-        .collect()
+    let built_in =
+        BUILT_IN.map(|(name, _)| (name.to_owned(), root.join(FOLDER).join(format!("{name}.yaml"))));
+    built_in.into_iter().chain(own).collect()
+}
+
+/// A project that has a `.tavern` keeps its templates there.
+pub fn folder_for_new(root: &Path) -> PathBuf {
+    root.join(if root.join(TAVERN).is_dir() { ".tavern/templates" } else { FOLDER })
 }
 
 fn built_in(name: &str) -> Option<&'static str> {
@@ -45,7 +57,8 @@ pub fn working_folder(file: &Path) -> &Path {
         return file;
     }
     let folder = file.parent().unwrap_or(Path::new(""));
-    folder.ancestors().nth(2).filter(|_| folder.ends_with(FOLDER)).unwrap_or(folder)
+    let known = FOLDERS.into_iter().find(|known| folder.ends_with(known));
+    known.and_then(|known| folder.ancestors().nth(known.split('/').count())).unwrap_or(folder)
 }
 
 /// The same with links resolved. If the folder is missing, loading the file says so.

@@ -28,6 +28,7 @@ mod mentions;
 mod order;
 mod outline;
 mod prose;
+mod requirements;
 mod script;
 mod steps;
 mod targets;
@@ -36,9 +37,9 @@ mod wiring;
 
 use std::path::Path;
 
-pub use self::heading::plain;
 pub(crate) use self::outline::{has_open_front_matter, split_front_matter};
 use self::{front_matter::FrontMatter, outline::Outline};
+pub use self::{heading::plain, requirements::requirements};
 use crate::{diagnostic::Diagnostic, lower::Lowering, source::Span, tree::Tree};
 
 pub fn is_markdown(file: &Path) -> bool {

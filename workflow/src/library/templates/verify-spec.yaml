@@ -1,0 +1,66 @@
+# `wf verify` runs this.
+metadata:
+  name: verify-spec
+  description: Holds a run against a Markdown spec; gives each requirement pass or fail, and finds unfinished tasks and work that one task undid of another's.
+parameters:
+  - {name: spec, type: string, description: "The spec's text, as in spec=@SPEC.md."}
+  - {name: run, type: string, default: "", description: The run's whole id. By default the one that this is nested in.}
+  - {name: model, type: string, required: false, description: For the requirements that give no command.}
+tasks:
+  - id: read
+    inputs:
+      requirements: {type: requirements, text: "{{ parameters.spec }}"}
+      report: {type: run_report, run: "{{ parameters.run }}"}
+
+  - id: commands
+    iterator: {over: "[tasks.read.outputs.requirements[command != null]]"}
+    # They share the project's folder.
+    concurrency: 1
+    task:
+      id: "{{ item.id }}"
+      timeout: 30m
+      shell: |
+        { bash -eo pipefail -c {{ item.command }} 2>&1 && status=0 || status=$?; printf '\n%s' "exit status $status"; } | tail -c 4000
+      outputs: {passed: "$contains(stdout, /\\nexit status 0$/)", evidence: stdout}
+
+  - id: judgements
+    iterator: {over: "[tasks.read.outputs.requirements[command = null]]"}
+    task:
+      id: "{{ item.id }}"
+      prompt:
+        model: "{{ parameters.model }}"
+        tool_level: readonly
+        output_schema:
+          type: object
+          required: [evidence, passed]
+          properties: {evidence: {type: string, minLength: 1}, passed: boolean}
+        template: |
+          Does this project meet the requirement below? Read its files to find out. As evidence, quote the files and lines that decide it.
+          If you cannot find that it is met, it has not passed.
+
+          <requirement>
+          {{ item.text }}
+          </requirement>
+          {% if tasks.read.outputs.report.outputs %}
+          The run that was to meet it gave these outputs:
+          {{ (tasks.read.outputs.report.outputs | json)[:20000] }}
+          {% endif %}
+
+  - id: verdict
+    inputs:
+      all: {task: read, output: requirements}
+      report: {task: read, output: report}
+      verdicts: {expression: "[tasks.commands.outputs.result, tasks.judgements.outputs.result]"}
+      requirements:
+        expression: |
+          ($verdicts := verdicts; [$sort($map([all[command != null], all[command = null]], function($it, $at) {{
+            "id": $it.id, "title": $it.title, "line": $it.line, "command": $it.command,
+            "passed": $verdicts[$at].passed, "evidence": $verdicts[$at].evidence
+          }}), function($a, $b) { $a.line > $b.line })])
+outputs:
+  run_id: tasks.verdict.outputs.report.run_id
+  passed: $count(tasks.verdict.outputs.requirements[passed = false]) + $count(tasks.verdict.outputs.report.problems) = 0
+  requirements: tasks.verdict.outputs.requirements
+  problems: tasks.verdict.outputs.report.problems
+  tasks: tasks.verdict.outputs.report.tasks
+  interference: tasks.verdict.outputs.report.interference
