@@ -31,8 +31,8 @@ def land(made: Cluster, changesets: int, merge: dict[str, object], files: int = 
     flow = {"tasks": [{"id": "each", "iterator": {"over": f"[1..{changesets}]"}, "task": task}]}
     (made.project / "flow.yaml").write_text(json.dumps(flow))
     (made.project / "SPEC.md").write_text("- Check: `true`\n")
-    shell(made, "git init -qb main; git add -A; git -c user.name=wf -c user.email=wf@localhost commit -qm Start")
-    shell(made, "git gc --quiet")
+    commit = "git -c gc.auto=0 -c user.name=wf -c user.email=wf@localhost commit -qm Start"
+    shell(made, f"git init -qb main; git add -A; {commit}; git gc --quiet")
     took = seconds(made, "run", "flow.yaml", *([] if made.processes else SLOTS), repeat=1)
     if shell(made, "git rev-list --count main; ls part-* | wc -l").split() != [str(changesets + 1), str(changesets)]:
         sys.exit("not every changeset has landed once")

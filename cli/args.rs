@@ -509,6 +509,9 @@ pub struct PruneArgs {
     /// Only runs that ended at least this long ago [default: 30d]
     #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
     pub older_than: Option<std::time::Duration>,
+    /// Also remove runs whose commits have not come back to the repository that they were submitted from
+    #[arg(long)]
+    pub discard_changes: bool,
     /// Say what would go, and remove nothing
     #[arg(long)]
     pub dry_run: bool,

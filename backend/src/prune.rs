@@ -12,6 +12,8 @@ const RUNS_AT_ONCE: usize = 256;
 #[derive(Debug, Default)]
 pub struct Pruned {
     pub runs: Vec<RunId>,
+    /// Those that were due, and may not go.
+    pub spared: Vec<RunId>,
     pub blobs: usize,
 }
 
@@ -33,14 +35,20 @@ impl Backend {
 
     /// Removes the runs that ended before `cutoff`, of `only` if that names any, and then the blobs that nothing needs.
     /// A batch goes whole or not at all, since it would run a missing row again.
-    pub async fn prune(&self, cutoff: Timestamp, only: &[RunId], is_dry: bool) -> Result<Pruned> {
+    pub async fn prune(
+        &self,
+        cutoff: Timestamp,
+        only: &[RunId],
+        is_dry: bool,
+        may_go: impl AsyncFn(&RunId, &RunSpec) -> bool,
+    ) -> Result<Pruned> {
         let mut batches: BTreeMap<String, Batch> = self.store.table(&layout::batches()).await?;
         let mut groups: BTreeMap<RunId, Vec<Found>> =
             batches.keys().filter_map(|id| Some((id.parse().ok()?, Vec::new()))).collect();
         for run in self.all_runs().await? {
             groups.entry(run.0.batch().unwrap_or(run.0.clone())).or_default().push(run);
         }
-        let mut due = Vec::new();
+        let (mut due, mut spared) = (Vec::new(), Vec::new());
         for (id, runs) in groups.into_iter().filter(|(id, _)| only.is_empty() || only.contains(id)) {
             let batch = batches.remove(id.as_str());
             let is_past = |spec: &RunSpec, time: Timestamp| {
@@ -52,15 +60,22 @@ impl Backend {
             if !is_old || (self.is_embedded() && !self.is_ownerless(&id)) {
                 continue;
             }
+            let before = spared.len();
+            for (run, spec, _) in &runs {
+                spared.extend((!may_go(run, spec).await).then(|| run.clone()));
+            }
+            if spared.len() > before {
+                continue;
+            }
             if batch.is_some() && !self.remove_batch(&id, is_dry).await? {
                 continue;
             }
             due.extend(runs);
         }
         if is_dry {
-            return Ok(Pruned { runs: due.into_iter().map(|(id, ..)| id).collect(), blobs: 0 });
+            return Ok(Pruned { runs: due.into_iter().map(|(id, ..)| id).collect(), spared, blobs: 0 });
         }
-        let mut pruned = Pruned::default();
+        let mut pruned = Pruned { spared, ..Pruned::default() };
         for runs in due.chunks(RUNS_AT_ONCE) {
             pruned
                 .runs

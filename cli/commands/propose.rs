@@ -16,6 +16,7 @@ use crate::{
     terminal::{self, count, harmless, say},
 };
 
+pub const TEMPLATE: &str = "draft-workflow";
 const MOST_DRAFTS: usize = 5;
 const WORDS_IN_NAME: usize = 5;
 
@@ -83,7 +84,7 @@ pub async fn propose(
     while own_name.is_none() && drafts < MOST_DRAFTS {
         let given = [("request", request), ("draft", &draft), ("problems", &problems)]
             .map(|(name, text)| (name, text.into()));
-        draft = match run_template(invocation, "draft-workflow", given).await? {
+        draft = match run_template(invocation, TEMPLATE, given).await? {
             Ok(outputs) => without_talk(&outputs.at("text").to_string()),
             Err(exit) if drafts == 0 => return Ok(exit),
             Err(_) => break,

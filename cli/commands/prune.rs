@@ -46,7 +46,21 @@ pub async fn prune(invocation: &Invocation, args: PruneArgs) -> Result<Exit> {
         // With no age, it must not matter whether this process's idea of the store's clock lags behind the scheduler's.
         let now = if age.is_zero() { i64::MAX } else { client.backend.store.now().0 };
         let cutoff = Timestamp(now.saturating_sub(age.as_micros().try_into().unwrap_or(i64::MAX)));
-        pruned = client.backend.prune(cutoff, &only, args.dry_run).await?;
+        let may_go = async |id: &_, spec: &_| {
+            args.discard_changes
+                || client
+                    .secure_branches(id, spec, args.dry_run)
+                    .await
+                    .inspect_err(|error| terminal::warn(error))
+                    .unwrap_or_default()
+        };
+        pruned = client.backend.prune(cutoff, &only, args.dry_run, may_go).await?;
+        if let Some(first) = pruned.spared.first() {
+            terminal::warn(format_args!(
+                "kept {} with commits that have yet to reach their repository; run `wf wait {first}` there, or add --discard-changes",
+                count(pruned.spared.len(), "run")
+            ));
+        }
         if !args.dry_run && !pruned.runs.is_empty() {
             for run in &pruned.runs {
                 _ = std::fs::remove_dir_all(wf_backend::files::copies_of(&settings.state_dir, run));

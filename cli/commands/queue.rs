@@ -2,10 +2,10 @@
 
 use wf_backend::{
     layout,
-    merges::{Changeset, MergeQueue},
+    merges::{Changeset, MergeQueue, State},
 };
 use wf_client::{Client, Result};
-use wf_proto::{RunId, Value, format_duration};
+use wf_proto::{RunId, RunStatus, Value, format_duration};
 
 use super::Invocation;
 use crate::{
@@ -15,7 +15,17 @@ use crate::{
 };
 
 fn files(changeset: &Value) -> String {
-    one_line(&changeset.at("files").items().iter().map(Value::to_string).collect::<Vec<_>>().join(" "), 50)
+    one_line(
+        &changeset
+            .at("files")
+            .items()
+            .iter()
+            .map(Value::to_string)
+            .collect::<Vec<_>>()
+            .join(" ")
+            .replace('\n', " "),
+        50,
+    )
 }
 
 async fn masked(client: &Client, run: &RunId, row: &Changeset) -> Result<Value> {
@@ -66,7 +76,15 @@ pub async fn queue(invocation: &Invocation, run: Option<&str>, format: Format) -
 
 async fn of_run(invocation: &Invocation, name: &str, format: Format) -> Result<Exit> {
     let (_, client, run) = invocation.find(name).await?;
-    let (rows, mask) = (client.backend.changesets(&run.id).await?, client.backend.mask(&run.id).await?);
+    let (mut rows, mask) = (client.backend.changesets(&run.id).await?, client.backend.mask(&run.id).await?);
+    // Its seat counts for nothing while its run stands still.
+    for row in
+        rows.iter_mut().filter(|_| !matches!(run.state.status, RunStatus::Running | RunStatus::Waiting))
+    {
+        if matches!(row.state, State::Queued(_) | State::Mending { .. }) {
+            row.state = State::Kept;
+        }
+    }
     let shown = rows.iter().map(|row| mask.value(row.to_value(&run.id)));
     if format.json {
         terminal::print_json(&shown.collect())?;

@@ -1,9 +1,10 @@
 //! `wf verify`
 
-use wf_client::{Error, Result};
+use wf_client::{Client, Error, Result, Run, project_of, state_project};
 use wf_proto::{Value, limits};
+use wf_workflow::markdown::Spec;
 
-use super::{Invocation, run::run_template};
+use super::{Invocation, here, run::run_template};
 use crate::{
     args::VerifyArgs,
     exit::Exit,
@@ -13,14 +14,14 @@ use crate::{
 
 const TEMPLATE: &str = "verify-spec";
 const LINES_OF_EVIDENCE: usize = 12;
-/// `last` looks so far back for a run that is no verification.
+/// `last` looks so far back for a run that is no verification, and no draft.
 const MOST_PASSED_OVER: usize = 100;
 
 pub async fn verify(mut invocation: Invocation, args: VerifyArgs) -> Result<Exit> {
     let file = args.spec.display();
     let spec = wf_workflow::read_text(&args.spec, &limits::FILE_BYTES)
         .map_err(|cause| Error::Usage(format!("cannot read {file}: {cause}")))?;
-    let requirements = wf_workflow::markdown::requirements(&spec);
+    let Spec { requirements, passed_over } = Spec::of(&spec);
     if requirements.is_empty() {
         return Err(Error::Usage(format!(
             "{file} has no requirements; list them under a heading `## Requirements`"
@@ -28,12 +29,7 @@ pub async fn verify(mut invocation: Invocation, args: VerifyArgs) -> Result<Exit
     }
     let (settings, client, mut run) = invocation.find(&args.run.name).await?;
     if args.run.name == "last" {
-        run = client
-            .list(MOST_PASSED_OVER)
-            .await?
-            .into_iter()
-            .find(|run| run.spec.workflow != TEMPLATE)
-            .unwrap_or(run);
+        run = last_of_project(&client).await?;
     }
     if let Some(judged) = requirements.iter().find(|it| it.command.is_none())
         && args.model.is_none()
@@ -53,6 +49,12 @@ pub async fn verify(mut invocation: Invocation, args: VerifyArgs) -> Result<Exit
             ));
         }
     }
+    if !passed_over.is_empty() {
+        terminal::say(one_line(
+            &format!("No requirement is taken from these sections of {file}: {}", passed_over.join("; ")),
+            500,
+        ));
+    }
     invocation.overrides.model = args.model;
     let outputs =
         match run_template(&invocation, TEMPLATE, [("spec", spec.into()), ("run", run.id.as_str().into())])
@@ -61,12 +63,38 @@ pub async fn verify(mut invocation: Invocation, args: VerifyArgs) -> Result<Exit
             Ok(outputs) => outputs,
             Err(exit) => return Ok(exit),
         };
+    if outputs.at("requirements").items().is_empty() {
+        return Err(Error::Usage(format!(
+            "the project's own template `{TEMPLATE}` gives no `requirements`; `wf templates` shows where it is"
+        )));
+    }
     if args.format.json {
         terminal::print_json(&outputs)?
     } else {
         terminal::print(describe(&outputs))?
     }
     Ok(if *outputs.at("passed") == true.into() { Exit::Done } else { Exit::Failed })
+}
+
+/// A cluster also holds the runs of other projects.
+async fn last_of_project(client: &Client) -> Result<Run> {
+    let root = state_project(&here()?);
+    let is_meant = |Run { spec, .. }: &Run| {
+        let is_errand =
+            spec.file.file_stem().is_some_and(|name| name == TEMPLATE || name == super::propose::TEMPLATE);
+        !is_errand
+            && (client.backend.is_embedded()
+                || spec.home.clone().unwrap_or_else(|| project_of(&spec.file)) == root)
+    };
+    let run = client.list(MOST_PASSED_OVER).await?.into_iter().find(is_meant);
+    match run
+        .ok_or_else(|| Error::Usage("none of the newest runs is this project's work; name the run".into()))?
+    {
+        Run { id, .. } if id.batch().is_some() => {
+            Err(Error::Usage(format!("the newest run is a row of an `--each`; name one, such as {id}")))
+        }
+        run => Ok(run),
+    }
 }
 
 fn verdict(has_passed: bool) -> String {
@@ -92,13 +120,18 @@ fn describe(outputs: &Value) -> String {
     let mut lines = Vec::new();
     for it in requirements {
         let name = one_line(&format!("{}  {}", it.at("id"), it.at("title")), 100);
-        let how = it
-            .at("command")
-            .as_str()
-            .map_or("a model's judgement:".into(), |command| format!("$ {}", one_line(command, 100)));
+        let typed = |command: &str| {
+            command
+                .lines()
+                .filter(|line| !["(", ")"].contains(line))
+                .map(|line| format!("$ {line}\n"))
+                .collect()
+        };
+        let how: String = it.at("command").as_str().map_or("a model's judgement:".into(), typed);
         lines.push(format!(
-            "{}  {name}\n      {how}{}",
+            "{}  {name}{}{}",
             verdict(has(it, "passed")),
+            indented(&how),
             indented(&it.at("evidence").to_string())
         ));
     }

@@ -6,9 +6,9 @@ use wf_backend::{
     Txn,
     git::{Advance, Git, full_name},
     layout,
-    merges::{Changeset, Held, Objects, State, Work, branch_of, name_files},
+    merges::{Changeset, Held, Objects, State, Work, branch_of},
 };
-use wf_proto::{Hash, Object, RunId, RunSpec, Value, codec};
+use wf_proto::{Hash, Object, RunId, RunSpec, RunStatus, Value, codec};
 use wf_workflow::{
     Plan, Templated,
     plan::{Merge, ROOT, Repository},
@@ -22,7 +22,7 @@ const OLDEST_GIT: [u32; 2] = [2, 38];
 /// A copy of the folder gets another.
 fn id_of(git: &Git) -> Result<u64, String> {
     let folder = git.own_folder()?;
-    let (_lock, file) = (Git::lock_in(&folder)?, folder.join("id"));
+    let (_lock, file) = (git.lock()?, folder.join("id"));
     if !file.exists() {
         wf_backend::files::write_whole(&file, RunId::random().as_str().as_bytes(), None)
             .map_err(|error| error.to_string())?;
@@ -56,6 +56,12 @@ fn check_names(git: &Git, merge: &Merge, usual: Option<&str>, parameters: &Value
             let help = nearest(&remote, &["remote"])
                 .unwrap_or_else(|| format!("add it with `git remote add {remote} URL`"));
             Err(format!("the repository has no remote `{remote}`; {help}"))
+        }
+        None if git.tip(into).is_none()
+            && git.run(&["show-ref", "--verify", &format!("refs/remotes/{into}")]).is_ok() =>
+        {
+            let (remote, branch) = into.split_once('/').unwrap_or_default();
+            Err(format!("`{into}` is a remote's branch; write `into: {branch}, remote: {remote}`"))
         }
         None if git.tip(into).is_none() => {
             let help = nearest(into, &["for-each-ref", "--format=%(refname:lstrip=2)", "refs/heads"]);
@@ -97,6 +103,11 @@ pub fn repository_for(
     if git.head().is_none() {
         return Err(refuse(
             "the repository has no commit for a worktree to start from; commit its files first".into(),
+        ));
+    }
+    if git.tip("wf").is_some() {
+        return Err(refuse(
+            "tasks get branches under `wf/`, which git allows only if none is named `wf`; rename that".into(),
         ));
     }
     let branch = earlier.map_or_else(|| git.branch(), |earlier| earlier.branch.clone());
@@ -143,7 +154,7 @@ impl Client {
         std::future::pending().await
     }
 
-    /// Before a resume: a refused changeset takes in what has been committed to its branch.
+    /// Before a resume: a changeset that has not landed takes in what has been committed to its branch.
     pub(crate) async fn take_in_mended_branches(&self, run: &Run) -> Result<()> {
         let Some(home) = self.home(&run.id, &*self.plans.get(&run.spec.plan).await?).await? else {
             return Ok(());
@@ -155,11 +166,39 @@ impl Client {
         let shown = home.shown().await?;
         for row in self.backend.changesets(&run.id).await? {
             let known = if is_in_place { Some(&row.change.head) } else { shown.get(&row.task) };
-            if let (State::Refused(_), Some(known)) = (&row.state, known) {
+            let rests = matches!(row.state, State::Refused(_))
+                || !matches!(run.state.status, RunStatus::Running | RunStatus::Waiting);
+            if let Some(known) =
+                known.filter(|_| rests && row.made.is_some() && row.queue.is_some() && row.has_branch())
+            {
                 home.take_in(&row, known, is_in_place).await?;
             }
         }
         Ok(())
+    }
+
+    /// Before a prune: takes home what the run's tasks have committed in copies. False if some of it is still only in the store.
+    pub async fn secure_branches(&self, id: &RunId, spec: &RunSpec, is_dry: bool) -> Result<bool> {
+        let rows = if spec.project.is_in_place() { Vec::new() } else { self.backend.changesets(id).await? };
+        let mut at_stake = rows
+            .iter()
+            .filter(|row| row.has_branch() || (row.landed().is_some() && row.remote.is_none()))
+            .peekable();
+        if at_stake.peek().is_none() {
+            return Ok(true);
+        }
+        let shown = self.backend.store.table::<String>(&layout::brought_back(id)).await?;
+        if at_stake.all(|row| shown.get(&row.task) == Some(row.landed().unwrap_or(&row.change.head))) {
+            return Ok(true);
+        }
+        let is_here = self.home(id, &*self.plans.get(&spec.plan).await?).await?.is_some();
+        if let Some(run) = self.run(id).await?.filter(|_| is_here && !is_dry) {
+            self.bring_back_branches(&run)
+                .await?
+                .into_iter()
+                .for_each(|refusal| tracing::warn!("run {id}: {refusal}"));
+        }
+        Ok(is_here)
     }
 
     /// Says of each branch that could not take what has landed, why not.
@@ -213,9 +252,10 @@ impl Home<'_> {
             let base = common.filter(|common| !git.is_in(common, &change.head)).unwrap_or(change.base);
             let (tree, files) =
                 (git.run(&["rev-parse", &format!("{head}^{{tree}}")])?, git.changed_files(&base, &head)?);
-            Ok(Some((Work { base, committed: head.clone(), head, tree, ..Work::default() }, files)))
+            let said = if git.is_in(&known, &head) { git.messages(&known, &head)? } else { String::new() };
+            Ok(Some((Work { base, committed: head.clone(), head, tree, ..Work::default() }, files, said)))
         };
-        let Some((mut work, files)) = self.git.aside(reading).await? else { return Ok(()) };
+        let Some((mut work, files, said)) = self.git.aside(reading).await? else { return Ok(()) };
         let mut sending = Txn::default();
         if !is_in_place {
             let needs = if row.change.pack.is_empty() { &row.change.base } else { &row.change.needs };
@@ -223,7 +263,10 @@ impl Home<'_> {
         }
         let held = self.client.backend.changeset(self.run, vec![row.task.clone()]).await?;
         let Some(held) = held.filter(|held| held.row.serial == row.serial) else { return Ok(()) };
-        let row = Changeset { work: work.clone(), change: work, files, ..held.row };
+        let mut row = Changeset { work: work.clone(), change: work, files, state: State::Kept, ..held.row };
+        row.made
+            .iter_mut()
+            .for_each(|made| made.message = format!("{}\n\n{said}", made.message).trim().into());
         let (writing, Held { row, .. }) = Held { row, ..held }.writing(self.run);
         sending.extend(writing);
         self.note_shown(sending, [(&row.task, &row.change.head)]).await
@@ -294,13 +337,26 @@ impl Home<'_> {
             };
             spares.extend(self.git.aside(sparing).await?);
         }
+        let (pattern, name) = (branch_of(self.run, "landed", "??????"), full_name(into));
+        let tidying = move |git: &Git| {
+            let merged = [
+                "for-each-ref",
+                "--format=%(refname:lstrip=2) %(objectname)",
+                "--merged",
+                &name,
+                &full_name(&pattern),
+            ];
+            let listed = git.run(&merged).unwrap_or_default();
+            listed
+                .lines()
+                .filter_map(|line| line.split_once(' '))
+                .try_for_each(|(spare, at)| git.remove_branch(spare, at))
+        };
+        self.git.aside(tidying).await?;
         let spares = spares.join(" and ");
         Ok((!spares.is_empty()).then(|| match advance {
-            Advance::InTheWay(_, files) => format!(
-                "what has landed on {into} is on {spares} for now, as there are uncommitted changes to {}; stash those",
-                name_files(&files)
-            ),
-            _ => format!("{into} has moved here since the run's changes landed, so those are on {spares}; merge that"),
+            Advance::Blocked(cause, _) => format!("what has landed is on {spares} for now, as {cause}"),
+            _ => format!("{into} has moved or gone here since the run's changes landed, so those are on {spares}; merge that"),
         }))
     }
 }

@@ -68,13 +68,20 @@ pub fn files(
             left_out.as_bytes(),
         )?;
     }
-    let shared = SHARED.iter().flat_map(|name| {
-        ignore::WalkBuilder::new(common.join(name)).standard_filters(false).build().flatten()
-    });
     // Another git may be at work.
-    let is_passing = |name: &str| name.starts_with("tmp_") || name.ends_with(".lock");
+    let lasts = |entry: &ignore::DirEntry| {
+        let name = entry.file_name().to_string_lossy();
+        !["tmp_obj", "tmp_pack", "tmp_idx"].iter().any(|start| name.starts_with(start))
+            && !name.ends_with(".lock")
+    };
+    let shared = SHARED.iter().flat_map(|name| {
+        ignore::WalkBuilder::new(common.join(name))
+            .standard_filters(false)
+            .filter_entry(lasts)
+            .build()
+            .flatten()
+    });
     let shared = shared
-        .filter(|entry| !is_passing(&entry.file_name().to_string_lossy()))
         .filter_map(|entry| Some((entry.path().strip_prefix(common).ok()?.to_owned(), entry.into_path())));
     let others = [("HEAD", own.join("HEAD")), ("index", index), ("config", config.into())]
         .map(|(name, from)| (name.into(), from));

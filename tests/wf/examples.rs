@@ -45,7 +45,8 @@ fn merge(sandbox: Sandbox) {
     commit_all(with_examples(&sandbox));
     let outputs = sh(&sandbox, "git branch demo; wf run examples/merge.yaml --param into=demo");
     assert_eq!(outputs, r#"{"pages":4}"#);
-    let index = sh(&sandbox, "git show demo:examples/pages/index | sort | xargs; git rev-list --count main..demo");
+    let index =
+        sh(&sandbox, "git show demo:examples/pages/index | sort | xargs; git rev-list --count main..demo");
     assert_eq!(index, "cocoa.md coffee.md tea.md water.md\n4");
 }
 

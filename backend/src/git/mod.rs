@@ -4,9 +4,12 @@ mod branches;
 mod changes;
 
 use std::{
+    collections::HashSet,
     io::{Seek, Write},
+    os::unix::process::CommandExt,
     path::{Path, PathBuf},
     process::{Command, Output},
+    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
 };
 
 use wf_proto::environment;
@@ -27,6 +30,36 @@ pub struct Git {
     folder: PathBuf,
     variables: Vec<(&'static str, String)>,
     settings: Vec<&'static str>,
+    known: Arc<Known>,
+}
+
+/// The mode and blob of one that does not exist are all zeros.
+#[derive(Clone)]
+pub struct FileVersion {
+    pub name: String,
+    pub mode: String,
+    pub blob: String,
+}
+
+#[derive(Clone)]
+pub struct FileChange {
+    pub old: FileVersion,
+    pub new: FileVersion,
+}
+
+/// "`a`, `b` and 3 more"
+pub fn name_files(files: &[String]) -> String {
+    const MOST_NAMED: usize = 20;
+    let more = files.len().checked_sub(MOST_NAMED).filter(|more| *more > 0);
+    let more = more.map(|more| format!(" and {more} more")).unwrap_or_default();
+    format!("`{}`{more}", files[..files.len().min(MOST_NAMED)].join("`, `"))
+}
+
+/// What need not be asked of git twice.
+#[derive(Default)]
+struct Known {
+    own_folder: OnceLock<PathBuf>,
+    commits: Mutex<HashSet<String>>,
 }
 
 /// A remote's URL, less the token that may stand before its host.
@@ -44,7 +77,7 @@ fn complaint(arguments: &[&str], output: &Output) -> String {
 
 impl Git {
     pub fn at(folder: &Path) -> Self {
-        Self { folder: folder.to_owned(), variables: Vec::new(), settings: Vec::new() }
+        Self { folder: folder.to_owned(), variables: Vec::new(), settings: Vec::new(), known: Arc::default() }
     }
 
     /// For commits and branches that the store is to refer to, and that must therefore be on disk.
@@ -55,6 +88,7 @@ impl Git {
         }
     }
 
+    /// For another worktree of the same repository.
     #[must_use]
     pub fn moved_to(self, folder: &Path) -> Self {
         Self { folder: folder.to_owned(), ..self }
@@ -90,6 +124,10 @@ impl Git {
             .into_iter()
             .chain(PLACE_VARIABLES)
             .for_each(|hidden| _ = command.env_remove(hidden));
+        // A Ctrl-C, or the death of wf, must not leave a checkout half changed or a ref locked.
+        if ["read-tree", "update-ref", "update-index"].contains(&arguments[0]) {
+            command.process_group(0);
+        }
         command.envs(self.variables.iter().map(|(name, value)| (name, value)));
         command
     }
@@ -145,8 +183,48 @@ impl Git {
         Some(self.run(&["symbolic-ref", "--quiet", HEAD]).ok()?.strip_prefix("refs/heads/")?.to_owned())
     }
 
+    fn known_commits(&self) -> MutexGuard<'_, HashSet<String>> {
+        self.known.commits.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     pub fn has(&self, commit: &str) -> bool {
-        self.run(&["cat-file", "-e", commit]).is_ok()
+        let is_known = self.known_commits().contains(commit);
+        let is_here = is_known || self.run(&["cat-file", "-e", commit]).is_ok();
+        self.known_commits().extend(is_here.then(|| commit.to_owned()));
+        is_here
+    }
+
+    /// Takes in a pack. Its `commit` appears last, so that even after a crash, whoever finds that finds all of it.
+    pub fn unpack(&self, pack: &[u8], commit: &str) -> Result<(), String> {
+        // Each pack slows every later command, so few objects are kept loose, as git itself does.
+        const MOST_LOOSE: u32 = 100;
+        if pack
+            .get(8..)
+            .and_then(<[u8]>::first_chunk)
+            .is_none_or(|count| u32::from_be_bytes(*count) > MOST_LOOSE)
+        {
+            return self.feed(&["index-pack", "--stdin"], pack).map(drop);
+        }
+        let objects = self.own_folder()?.with_file_name("objects");
+        let unwritable = |error: std::io::Error| format!("cannot write in {}: {error}", objects.display());
+        let aside =
+            tempfile::Builder::new().prefix("tmp_objdir-wf").tempdir_in(&objects).map_err(unwritable)?;
+        self.clone()
+            .with("GIT_OBJECT_DIRECTORY", aside.path().to_string_lossy())
+            .feed(&["unpack-objects", "-q"], pack)?;
+        let folders = aside.path().read_dir().map_err(unwritable)?.flatten();
+        let mut files: Vec<PathBuf> =
+            folders.flat_map(|it| it.path().read_dir()).flatten().flatten().map(|it| it.path()).collect();
+        files.sort_by_key(|file| file.ends_with(&commit[2..]));
+        for file in files {
+            let place = objects.join(file.strip_prefix(aside.path()).unwrap_or(&file));
+            place
+                .parent()
+                .map_or(Ok(()), std::fs::create_dir_all)
+                .and_then(|()| std::fs::rename(&file, &place))
+                .map_err(unwritable)?;
+        }
+        Ok(())
     }
 
     /// Whether `later` is `commit`, or has it in its history.
@@ -156,7 +234,56 @@ impl Git {
 
     /// It moves no ref, and runs no hook.
     pub fn commit(&self, tree: &str, parent: &str, message: &str) -> Result<String, String> {
-        self.run_on(&["commit-tree", tree, "-p", parent], &format!("{}\n", message.replace('\0', "")))
+        let commit =
+            self.run_on(&["commit-tree", tree, "-p", parent], &format!("{}\n", message.replace('\0', "")))?;
+        self.known_commits().insert(commit.clone());
+        Ok(commit)
+    }
+
+    /// Renames are followed. `options` may narrow them down.
+    pub fn changes(&self, from: &str, to: &str, options: &[&str]) -> Result<Vec<FileChange>, String> {
+        let listed =
+            self.names(&[&["diff-tree", "-r", "-z", "--raw", "-M"], options, &[from, to]].concat())?;
+        let (mut parts, mut changes) = (listed.into_iter(), Vec::new());
+        while let Some((about, name)) = parts.next().zip(parts.next()) {
+            let [old_mode, new_mode, old, new, status] = about[1..].split(' ').collect::<Vec<_>>()[..] else {
+                continue;
+            };
+            let new_name =
+                if status.starts_with('R') { parts.next().unwrap_or_default() } else { name.clone() };
+            let version =
+                |name, mode: &str, blob: &str| FileVersion { name, mode: mode.into(), blob: blob.into() };
+            changes.push(FileChange {
+                old: version(name, old_mode, old),
+                new: version(new_name, new_mode, new),
+            });
+        }
+        Ok(changes)
+    }
+
+    /// `None` if there is no such version.
+    pub fn content(&self, version: &FileVersion) -> Option<Vec<u8>> {
+        self.feed(&["cat-file", "blob", &version.blob], &[]).ok()
+    }
+
+    /// Does `work` with an index of its own, which holds `tree`.
+    pub fn with_index_of<T>(
+        &self,
+        tree: &str,
+        work: impl FnOnce(&Self) -> Result<T, String>,
+    ) -> Result<T, String> {
+        let folder = tempfile::tempdir().map_err(|error| self.cannot_run(error))?;
+        let git = self.clone().with("GIT_INDEX_FILE", folder.path().join("index").to_string_lossy());
+        git.run(&["read-tree", "--no-sparse-checkout", tree]).and_then(|_| work(&git))
+    }
+
+    /// Of the commits that lead from `base` to `head`, oldest first.
+    pub fn messages(&self, base: &str, head: &str) -> Result<String, String> {
+        let plainly =
+            ["log", "--reverse", "--first-parent", "--no-merges", "--no-show-signature", "--format=%B"];
+        let listed =
+            (base != head).then(|| self.run(&[&plainly[..], &[&format!("{base}..{head}")]].concat()));
+        Ok(listed.transpose()?.unwrap_or_default().trim().to_owned())
     }
 
     pub fn changed_files(&self, from: &str, to: &str) -> Result<Vec<String>, String> {

@@ -20,19 +20,12 @@ pub use self::{
     queue::{Entry, MergeQueue, Seat},
     turns::{Turn, turns},
 };
+pub use crate::git::name_files;
 use crate::{Backend, Guard, Result, Txn, layout};
 
 /// The trailers by which git alone tells whose a landed commit is.
 pub const RUN_TRAILER: &str = "Wf-Run";
 pub const TASK_TRAILER: &str = "Wf-Task";
-const MOST_NAMED: usize = 20;
-
-/// "`a`, `b` and 3 more"
-pub fn name_files(files: &[String]) -> String {
-    let more = files.len().checked_sub(MOST_NAMED).filter(|more| *more > 0);
-    let more = more.map(|more| format!(" and {more} more")).unwrap_or_default();
-    format!("`{}`{more}", files[..files.len().min(MOST_NAMED)].join("`, `"))
-}
 
 /// `wf/RUN/WHAT-MARK`, where the start of `mark` tells it from others of that name.
 pub fn branch_of(run: &RunId, what: &str, mark: &str) -> String {
@@ -107,7 +100,7 @@ pub struct Made {
 pub enum State {
     #[default]
     Working,
-    /// It has no `merge`.
+    /// It is on its branch, and in no queue.
     Kept,
     /// It changes nothing.
     Empty,

@@ -82,9 +82,8 @@ impl Objects<'_> {
         self.git.aside(move |git| Ok(git.has(&commit))).await
     }
 
-    /// Unlike loose objects, a pack appears all at once.
-    async fn take_in(&self, pack: Vec<u8>) -> Result<()> {
-        self.git.aside(move |git| git.feed(&["index-pack", "--stdin"], &pack).map(drop)).await
+    async fn take_in(&self, pack: Vec<u8>, commit: String) -> Result<()> {
+        self.git.aside(move |git| git.unpack(&pack, &commit)).await
     }
 
     /// False if the store lacks a part of its history. That may be on the `source`: a remote, with its branch.
@@ -100,7 +99,7 @@ impl Objects<'_> {
 
     async fn obtain_from_store(&self, commit: &str) -> Result<bool> {
         let (store, table) = (&self.backend.store, layout::commits());
-        let (mut wanted, mut seen, mut packs) = (commit.to_owned(), HashSet::new(), Vec::<Pack>::new());
+        let (mut wanted, mut seen, mut packs) = (commit.to_owned(), HashSet::new(), Vec::new());
         while !self.has(&wanted).await? {
             let found =
                 persist(|| store.get_all(&table, vec![wanted.clone(), self.own_key(&wanted)])).await?;
@@ -108,9 +107,10 @@ impl Objects<'_> {
             else {
                 return Ok(false);
             };
-            wanted.clone_from(&packs.push_mut(codec::decode(&bytes)?).needs);
+            let pack: Pack = codec::decode(&bytes)?;
+            packs.push((std::mem::replace(&mut wanted, pack.needs.clone()), pack));
         }
-        for Pack { chunks, run, .. } in packs.into_iter().rev() {
+        for (commit, Pack { chunks, run, .. }) in packs.into_iter().rev() {
             let bytes = self.backend.values.joined(&chunks).await?;
             if run != *self.run {
                 let (mut sharing, mut packer) = (Txn { lazy: true, ..Txn::default() }, Packer::default());
@@ -118,7 +118,7 @@ impl Objects<'_> {
                 sharing.add_packed(self.run, packer);
                 persist(|| store.commit(sharing.clone())).await?;
             }
-            self.take_in(bytes).await?;
+            self.take_in(bytes, commit).await?;
         }
         Ok(true)
     }
@@ -139,7 +139,7 @@ impl Objects<'_> {
             Ok(())
         } else {
             self.insist_on(&work.needs, source).await?;
-            self.take_in(self.backend.values.joined(&work.pack).await?).await
+            self.take_in(self.backend.values.joined(&work.pack).await?, work.head.clone()).await
         }
     }
 }

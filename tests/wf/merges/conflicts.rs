@@ -72,6 +72,7 @@ fn on_conflict_works_in_the_conflicted_tree(sandbox: Sandbox) {
 }
 
 fn markers_never_land(sandbox: Sandbox) {
+    sandbox.file(".gitattributes", "title.txt -diff\n");
     let mend = |command: &str| format!(r#"{{id: mend, shell: "{command}"}}"#);
     run_against_rival(&sandbox, "{on_conflict: mend}", &mend("git commit -qam Done"))
         .exits(1)
@@ -84,6 +85,8 @@ fn markers_never_land(sandbox: Sandbox) {
         ));
         sandbox.wf(&["resume", "--reload"])
     };
+    resume_with("git reset -q --hard").exits(1).says("has undone all of them");
+
     resume_with("sed -i '/^[<>]/d' title.txt").exits(1).says("conflict markers are left");
     resume_with("echo no >&2; false")
         .exits(1)
@@ -127,5 +130,9 @@ fn markers_that_a_task_writes_land_only_where_git_is_told_of_them() {
         r#"tasks: [{id: a, shell: "printf '<<<<<<< a\\r\\n=======\\r\\n>>>>>>> b\\r\\n' >sample", merge: true}]"#,
     );
     sandbox.run().exits(1).says("conflict markers are left in `sample`");
-    sandbox.file(".gitattributes", "sample conflict-marker-size=32\n").wf(&["resume"]).exits(0);
+    let allow =
+        "echo 'sample conflict-marker-size=32' >.gitattributes; git add .gitattributes; git commit -qm Allow";
+    sh(&sandbox, &format!("git switch -q {}; {allow}; git switch -q main", own_branches(&sandbox)[0]));
+    sandbox.wf(&["resume"]).exits(0);
+    assert_eq!(sh(&sandbox, "git log -1 --format=%B | head -3"), "Run a of flow\n\nAllow");
 }

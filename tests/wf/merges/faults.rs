@@ -128,7 +128,7 @@ fn one_that_landed_as_its_worker_died_does_not_land_again() {
 
 #[test]
 fn the_late_push_of_a_worker_that_stood_still_overwrites_nothing() {
-    let (sandbox, [_scheduler, mut worker]) = held_up_in("pre-receive");
+    let (sandbox, [_scheduler, worker]) = held_up_in("pre-receive");
     worker.signal(Signal::STOP);
     sh(&sandbox, "touch theirs; git add theirs; git commit -qm Theirs; git push -q origin main");
     let _worker = sandbox.start_node(&["worker"]);

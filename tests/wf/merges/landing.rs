@@ -13,6 +13,7 @@ in_both_modes!(
     what_a_branch_was_set_back_from_stays_out,
     a_check_that_hangs_times_out,
     rows_share_one_queue,
+    nothing_lands_under_a_persons_rebase,
 );
 
 fn changesets_land_one_at_a_time_and_each_is_checked_as_it_lands(sandbox: Sandbox) {
@@ -118,7 +119,7 @@ fn uncommitted_work_is_never_touched(sandbox: Sandbox) {
     for (command, file) in [
         ("rm mine", "mine"),
         ("echo x >staged", "staged"),
-        ("touch loose", "loose"),
+        ("echo x >loose", "loose"),
         ("touch local; git add -f local", "local"),
     ] {
         run(command).exits(1).says("uncommitted changes to").says(&format!("`{file}`"));
@@ -188,6 +189,60 @@ fn a_check_that_hangs_times_out(sandbox: Sandbox) {
     sandbox.wait_for_deaths(1);
 }
 
+fn nothing_lands_under_a_persons_rebase(sandbox: Sandbox) {
+    start(&sandbox, "tasks: [{id: a, shell: touch new, merge: {into: main}}]");
+    sh(
+        &sandbox,
+        "git commit -qm Second --allow-empty; GIT_SEQUENCE_EDITOR='sed -i 1ibreak' git rebase -i HEAD~",
+    );
+    sandbox.run().exits(1).says("main is being rebased");
+    sh(&sandbox, "git rebase --abort");
+    sandbox.wf(&["resume"]).exits(0);
+    assert_eq!((files_on(&sandbox, "main"), own_branches(&sandbox).len()), ("new".into(), 0));
+}
+
+#[test]
+fn a_checkout_that_was_cut_short_is_completed() {
+    let sandbox = Sandbox::embedded();
+    sandbox.file("old", "old\n").file(".gitattributes", "slow filter=slow\n");
+    start(&sandbox, "tasks: [{id: a, shell: echo new | tee old new slow; note made; gate go, merge: true}]");
+    let run = sandbox.spawn_in(&sandbox.project(), "setsid", &[Sandbox::WF, "run", "flow.yaml"]);
+    sandbox.wait_for_note("made");
+    // As after a power cut.
+    sh(&sandbox, "echo new | tee old new; git config filter.slow.smudge 'note smudging; gate smudged; cat'");
+    sandbox.open_gate("go");
+    sandbox.wait_for_note("smudging");
+    run.signal_group(rustix::process::Signal::KILL);
+    run.wait();
+    sandbox.open_gate("smudged");
+    sandbox.wf(&["resume"]).exits(0);
+    assert_eq!(
+        (sh(&sandbox, "git status --short; git rev-list --count main"), sandbox.read("slow")),
+        ("2".into(), "new\n".into())
+    );
+}
+
+#[test]
+fn a_prune_takes_commits_home_or_spares_their_run() {
+    let sandbox = Sandbox::cluster();
+    start(
+        &sandbox,
+        "tasks: [{id: a, shell: touch new, merge: true}, {id: b, shell: touch kept, worktree: true}]",
+    );
+    sandbox.wf(&["run", "flow.yaml", "--detach"]).exits(0);
+    wait_until("it has ended", || sandbox.status()["status"] == "completed");
+    sh(&sandbox, "mv .git $SCRATCH");
+    sandbox.wf(&["prune", "last"]).says("kept 1 run with commits").prints("Removed 0 runs");
+    sh(&sandbox, "mv $SCRATCH/.git .");
+    sandbox.wf(&["prune", "last"]).prints("Removed 1 run");
+    assert_eq!((files_on(&sandbox, "main"), own_branches(&sandbox).len()), ("new".into(), 1));
+
+    sandbox.wf(&["run", "flow.yaml", "--detach"]).exits(0);
+    wait_until("it has ended", || sandbox.status()["status"] == "completed");
+    sh(&sandbox, "rm -r .git");
+    sandbox.wf(&["prune", "last", "--discard-changes"]).prints("Removed 1 run");
+}
+
 fn rows_share_one_queue(sandbox: Sandbox) {
     sandbox.file("rows.csv", "name\nx\ny\nz\n");
     start(
@@ -219,10 +274,11 @@ fn what_a_detached_run_lands_comes_back_unless_the_branch_has_moved() {
 
     land("three");
     sh(&sandbox, "touch mine; git add mine; git commit -qm Mine");
-    sandbox.wf(&["wait", "three"]).exits(1).says("main has moved here").says("wf/three/landed-");
+    sandbox.wf(&["wait", "three"]).exits(1).says("main has moved or gone here").says("wf/three/landed-");
     assert_eq!(files_on(&sandbox, "main"), "mine one two");
     sh(&sandbox, &format!("git merge -q --no-edit {}", own_branches(&sandbox)[0]));
     sandbox.wf(&["wait", "three"]).exits(0);
+    assert_eq!(own_branches(&sandbox), [""; 0]);
 }
 
 #[test]

@@ -147,10 +147,11 @@ fn agents_implement_side_by_side_and_the_whole_is_verified(mut sandbox: Sandbox)
         sh(&sandbox, "sort menu | xargs; git log --format=%s | sort | xargs"),
         "cake tea water\nAdd cake Add tea Start"
     );
-    start("true", &["-p", "goal=Serve coffee"])
+    start("true", &["-p", "goal=Serve\n\n## Which\ncoffee"])
         .wait()
         .exits(1)
         .says("all has landed, but it fails the verification");
+    start("true", &["-p", "goal=Tea", "-p", "spec=SPEC.md"]).wait().exits(1).says("write `@SPEC.md`");
 }
 
 fn a_proposal_is_mended_and_saved_but_not_run(mut sandbox: Sandbox) {

@@ -18,6 +18,7 @@ fn report(sandbox: &Sandbox) -> Value {
 
 fn each_requirement_gets_a_verdict_with_evidence(mut sandbox: Sandbox) {
     let _server = model::script(&mut sandbox, |asked| match &asked.results[..] {
+        _ if asked.text.contains("R5") => text("Who knows?"),
         [] => call("read", json!({"path": "menu"})),
         [read] => {
             text(json!({"passed": !asked.text.contains("cake"), "evidence": format!("menu has {read}")}))
@@ -37,14 +38,21 @@ fn each_requirement_gets_a_verdict_with_evidence(mut sandbox: Sandbox) {
 
     sandbox.file(
         "SPEC.md",
-        &format!("{spec}## R3: Priced\n```sh run\necho no price >&2\nexit 3\n```\n## R4: Has cake\n"),
+        &format!("{spec}## R3: Priced\n```sh run\necho no price >&2\nexit 3\n```\n## R4: Has cake\n## R5: Is odd\n## R6: Hides\nCheck: `echo $OPENAI_API_KEY; yes | head -c 3980`\n"),
     );
-    verify(&sandbox, &[]).exits(1).prints("no price").prints("2 of 4 requirements met");
+    verify(&sandbox, &[])
+        .exits(1)
+        .prints("no price")
+        .prints("there is no verdict: the reply does not fit")
+        .prints("3 of 6 requirements met")
+        .lacks(&model::OPENAI_KEY[model::OPENAI_KEY.len() - 4..]);
     let expected = json!([
         {"id": "R1", "line": 2, "passed": true, "command": null, "evidence": "menu has 1\ttea\n"},
         {"id": "R2", "passed": true, "command": "grep -c tea menu", "evidence": "1\n\nexit status 0"},
         {"id": "R3", "passed": false, "evidence": "no price\n\nexit status 3"},
         {"id": "R4", "passed": false},
+        {"id": "R5", "passed": false},
+        {"id": "R6", "passed": true},
     ]);
     assert_subset(
         &report(&sandbox),
@@ -61,15 +69,15 @@ fn what_one_task_undoes_of_another_is_found(sandbox: Sandbox) {
           - id: adds
             merge: true
             shell: |
-              printf '%s\n' 'guard()' 'audit()' 'moved()' 'indented()' 'all = [a]' 'log()' >>code
+              printf '%s\n' 'guard()' 'audit()' 'moved_as_a_whole_to_another_file()' 'indented()' 'all = [a]' 'log()' >>code
               sed -i '/obsolete/d' code; echo 'size = 2' >other; printf '\0a' >image
           - {id: renames, depends_on: [adds], merge: true, shell: "git mv code source; echo 'size = 2  # in cm' >other"}
           - id: harmless
             depends_on: [renames]
             merge: true
-            shell: sed -i '/old one/d; /moved/d; s/^indented/  &/; s/\[a\]/[a, b]/' source; echo 'moved()' >>other
-          - {id: removes, depends_on: [harmless], merge: true, shell: "sed -i '/guard/d; /audit/d; s/^log/# &/' source; rm image"}
-          - {id: restores, depends_on: [removes], merge: true, shell: echo obsolete >>source}
+            shell: sed -i '/old one/d; /moved/d; s/^indented/  &/; s/\[a\]/[a, b]/' source; echo 'moved_as_a_whole_to_another_file()' >>other
+          - {id: removes, depends_on: [harmless], merge: true, shell: "sed -i '/guard/d; /audit/d; s/^log/# &/' source; rm image; echo 'guard()' >new"}
+          - {id: restores, depends_on: [removes], merge: true, shell: sed -i '/^limit/a obsolete' source}
     "#,
     );
     sandbox.run().exits(0);
@@ -127,5 +135,19 @@ fn a_spec_that_cannot_be_used_is_refused_before_anything_runs() {
     verify(sandbox.file("SPEC.md", "- Check: `note ran`\n- Is nice"), &[])
         .exits(2)
         .says("SPEC.md:2: this requirement gives no command");
+    sandbox.file("rows.jsonl", "{}\n").wf(&["run", "flow.yaml", "--each", "rows.jsonl"]).exits(0);
+    verify(&sandbox, &[]).exits(2).says("a row of an `--each`");
     assert_eq!(sandbox.noted(), "");
+}
+
+#[test]
+fn last_is_never_another_projects_run() {
+    let sandbox = Sandbox::cluster();
+    sandbox
+        .file("SPEC.md", "- Check: `true`")
+        .file("other/wf.toml", "")
+        .file("other/flow.yaml", "tasks: [{id: a}]");
+    sandbox.flow("tasks: [{id: a, shell: 'false'}]").wf(&["run", "flow.yaml", "--run-id", "ours"]).exits(1);
+    sandbox.wf(&["run", "other/flow.yaml"]).exits(0);
+    verify(&sandbox, &[]).exits(1).prints("Run ours fails");
 }

@@ -8,6 +8,7 @@ in_both_modes!(
     a_command_that_failed_starts_over_and_its_last_try_is_kept,
     functions_side_by_side_each_have_their_own_folder,
     secrets_are_not_committed,
+    no_work_is_lost_in_other_repositories_unsaid,
     an_approval_between_the_work_and_its_landing_repeats_nothing,
 );
 
@@ -56,22 +57,70 @@ fn functions_side_by_side_each_have_their_own_folder(sandbox: Sandbox) {
 }
 
 fn secrets_are_not_committed(mut sandbox: Sandbox) {
-    sandbox.env("SOME_API_KEY", "sk-0123456789abcdefghij").file(".env.example", "A=\n");
+    sandbox.env("SOME_API_KEY", "sk-0123456789abcdefghij").file("leaked", "sk-0123456789abcdefghij\n");
     start(
         &sandbox,
         r#"
         tasks:
-          - {id: env, shell: echo A=1 >.env; echo B= >>.env.example, merge: true}
-          - {id: key, shell: echo $SOME_API_KEY >config, merge: true}
+          - {id: env, shell: echo A=1 >.env; echo A= >.env.example; rm leaked, merge: true}
+          - {id: key, shell: echo $SOME_API_KEY >config; touch harmless, merge: true}
+          - {id: commits, shell: echo $SOME_API_KEY >other; git add other; git commit -qm Other, merge: true}
     "#,
     );
-    sandbox.run().exits(1).says("there is a secret in `config`").lacks("0123456789");
+    sandbox
+        .run()
+        .exits(1)
+        .says("there is a secret in `config`")
+        .says("has added a secret to git")
+        .lacks("0123456789");
     assert_eq!(
-        sh(&sandbox, "git log --all --format= --name-only -1; git log --all --oneline -Ssk-0123"),
-        ".env.example"
+        sh(&sandbox, "git log --all --format= --name-only | sort -u | xargs"),
+        ".env.example flow.yaml harmless leaked wf.toml"
     );
+    assert_eq!(files_on(&sandbox, "main"), ".env.example");
     sandbox.wf(&["logs", "last", "env"]).prints("not committed, as such files hold secrets: `.env`");
-    assert_eq!(own_branches(&sandbox), [""; 0]);
+}
+
+fn no_work_is_lost_in_other_repositories_unsaid(sandbox: Sandbox) {
+    sandbox.file(".gitmodules", "[submodule \"lib\"]\npath = lib\nurl = ../lib\n");
+    start(
+        &sandbox,
+        r#"
+        tasks:
+          - {id: inner, shell: git init -q made; touch made/file outer, merge: true}
+          - {id: submodule, shell: touch lib/patch beside, merge: true}
+          - {id: strays, shell: git switch -q side, merge: {into: side}}
+    "#,
+    );
+    sh(
+        &sandbox,
+        "git update-index --add --cacheinfo 160000,$(git rev-parse HEAD),lib; git commit -qm Lib; mkdir lib; git branch side",
+    );
+    sandbox
+        .run()
+        .exits(1)
+        .says("inside the submodule `lib` cannot be kept")
+        .says("has checked out side itself");
+    assert_eq!(files_on(&sandbox, "main"), ".gitmodules lib made/file outer");
+    assert!(files_on(&sandbox, &own_branches(&sandbox)[0]).contains("beside"));
+}
+
+#[test]
+fn a_sparse_checkout_and_a_branch_that_a_person_has_taken_stay_theirs() {
+    let sandbox = Sandbox::embedded();
+    sandbox.file("x/1", "").file("y/1", "");
+    start(
+        &sandbox,
+        "tasks: [{id: a, shell: mkdir z; cp y/1 z; test -e $SCRATCH/go, merge: {into: main, check: test -e y/1}}]",
+    );
+    sh(&sandbox, "git sparse-checkout set x");
+    sandbox.run().exits(1);
+    let branch = own_branches(&sandbox).remove(0);
+    sh(&sandbox, &format!("git switch -q {branch}; touch mine; git add mine; git commit -qm Mine"));
+    sandbox.open_gate("go");
+    sandbox.wf(&["resume"]).exits(0);
+    assert_eq!((files_on(&sandbox, "main"), own_branches(&sandbox)), ("x/1 y/1 z/1".into(), vec![branch]));
+    assert_eq!(sh(&sandbox, "git status --short; git log -1 --format=%s"), "Mine");
 }
 
 fn an_approval_between_the_work_and_its_landing_repeats_nothing(sandbox: Sandbox) {

@@ -1,25 +1,34 @@
 //! `requirements` and `run_report`, from which a run is verified against a spec.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use wf_backend::{git::Git, merges::Changeset};
 use wf_proto::{RunId, TaskRecord, TaskStatus, Value, first_line};
 use wf_workflow::{
     Plan,
     kinds::Given,
-    markdown,
+    markdown::Spec,
     plan::{child_path, parent_path},
 };
 
 use super::{Done, invalid, missing, texts};
-use crate::{attempt::Attempt, merges::interference};
+use crate::{
+    attempt::Attempt,
+    merges::interference::{self, Landed},
+};
 
 /// Of the items of maps and loops, only those that have not completed are listed, and so many at most.
 const MOST_ITEMS: usize = 100;
 
 pub fn requirements(given: &Given) -> Done {
-    let found = markdown::requirements(given.text("text").trim_start_matches('\u{feff}'));
-    if found.is_empty() {
+    let text = given.text("text").trim_start_matches('\u{feff}');
+    let found = Spec::of(text).requirements;
+    if text.contains('.') && !text.trim().contains(char::is_whitespace) {
+        return invalid(format!(
+            "this takes the spec's text, and not its file; as a parameter, write `@{}`",
+            text.trim()
+        ));
+    } else if found.is_empty() {
         return invalid("the spec has no requirements; list them under a heading `## Requirements`");
     }
     let each = found.into_iter().map(|it| {
@@ -29,7 +38,9 @@ pub fn requirements(given: &Given) -> Done {
             ("text", it.text.into()),
             ("line", it.line.into()),
         ];
-        Value::object(fields.into_iter().chain([("command", it.command.into())]))
+        Value::object(
+            fields.into_iter().chain([("section", it.section.into()), ("command", it.command.into())]),
+        )
     });
     Ok(each.collect())
 }
@@ -95,16 +106,20 @@ fn review_tasks(
 }
 
 /// The requirements are tested on the files that are here.
-fn absent_from_checkout(git: &Git, changesets: &[Changeset]) -> Option<String> {
-    let newest: BTreeMap<_, _> =
-        changesets.iter().filter_map(|row| Some((row.into.as_ref()?, (row.landed()?, &row.task)))).collect();
-    let (into, (_, task)) = newest
-        .iter()
-        .next_back()
-        .filter(|_| newest.values().all(|(commit, _)| !git.is_in(commit, "HEAD")))?;
-    Some(format!(
-        "what `{task}` has landed on {into} is not in the commit that is checked out; switch to that branch, or pull it"
-    ))
+fn absent_from_checkout(git: &Git, changesets: &[Changeset], here: &[Landed]) -> Vec<String> {
+    // A commit that was amended keeps its trailers.
+    let tasks: HashSet<&String> = here.iter().map(|landed| &landed.task).collect();
+    let is_absent = |row: &&Changeset| {
+        !tasks.contains(&row.task) && row.landed().is_some_and(|commit| !git.is_in(commit, "HEAD"))
+    };
+    let absent: BTreeMap<_, _> =
+        changesets.iter().filter(is_absent).filter_map(|row| Some((row.into.as_ref()?, &row.task))).collect();
+    let describe = |(into, task)| {
+        format!(
+            "what `{task}` has landed on {into} is not in the commit that is checked out; switch to that branch, or merge it"
+        )
+    };
+    absent.into_iter().map(describe).collect()
 }
 
 impl Attempt<'_> {
@@ -128,10 +143,13 @@ impl Attempt<'_> {
         let shown: Value = changesets.iter().map(|row| row.to_value(&run)).collect();
         let reading = move |git: &Git| {
             let top = git.run(&["rev-parse", "--show-toplevel"]).ok().filter(|_| git.head().is_some());
-            let found = top
-                .map(|top| interference::find(&Git::at(top.as_ref()), &id, spec.created_at))
-                .transpose()?;
-            Ok((found.unwrap_or_default(), absent_from_checkout(git, &changesets)))
+            let here = top
+                .as_ref()
+                .map(|_| interference::landed(git, &id, spec.created_at))
+                .transpose()?
+                .unwrap_or_default();
+            let found = interference::find(&Git::at(top.unwrap_or_default().as_ref()), &here)?;
+            Ok((found, absent_from_checkout(git, &changesets, &here)))
         };
         let (interference, absent) = self.in_time(Git::at(&self.place.work).aside(reading)).await??;
         problems.extend(absent.into_iter().chain(interference.iter().map(|it| it.describe())));

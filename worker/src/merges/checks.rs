@@ -6,9 +6,9 @@ use wf_backend::{
     Txn, layout,
     merges::{Entry, Seat, Trial, Turn, Verdict, name_files},
 };
-use wf_proto::{ErrorCode, TaskError, Value};
+use wf_proto::{ErrorCode, TaskError};
 
-use super::{landing::Landing, outlook};
+use super::{landing::Landing, mending::listed, outlook};
 use crate::{attempt::stopped, shell::Captured};
 
 const FOLLOW_FOR: Duration = Duration::from_secs(10);
@@ -79,8 +79,8 @@ impl Landing<'_> {
         let files = &self.held.row.files;
         let message =
             format!("the check fails on {into} with the changes to {}: {failure}", name_files(files));
-        let mut error = TaskError { code: ErrorCode::CheckFailed, message, ..failure }
-            .with("files", files.iter().map(|file| Value::from(file.as_str())).collect::<Value>());
+        let mut error =
+            TaskError { code: ErrorCode::CheckFailed, message, ..failure }.with("files", listed(files));
         // Its verdict may become final in another delivery.
         error.details.extend(attempt.log.tail().map(|tail| (TaskError::LOG_TAIL.into(), tail.into())));
         attempt.log.mask().error(&mut error);

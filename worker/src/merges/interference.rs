@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use similar::{DiffTag, TextDiff};
 use wf_backend::{
-    git::Git,
+    git::{FileChange, FileVersion, Git},
     merges::{RUN_TRAILER, TASK_TRAILER},
 };
 use wf_proto::{RunId, Timestamp, Value};
@@ -12,9 +12,14 @@ use wf_proto::{RunId, Timestamp, Value};
 /// Workers' clocks may be behind.
 const SECONDS_BEFORE: i64 = 24 * 60 * 60;
 
-struct Landed {
+/// In letters and digits, as for git's `--color-moved`: less than this turns up anywhere by chance.
+const LIGHTEST_MOVE: usize = 20;
+/// Beyond so many new lines in one place, it is a rewrite.
+const MOST_COMPARED: usize = 200;
+
+pub struct Landed {
     commit: String,
-    task: String,
+    pub task: String,
 }
 
 /// A line, from 1, in the file as it was before the later commit; or after it, if that has brought it back.
@@ -29,35 +34,45 @@ pub struct Interference {
 }
 
 /// What the run's commits have done to one file so far.
-#[derive(Default)]
 struct History {
-    last: usize,
-    /// By its text, with the commit that took it out.
-    removed: HashMap<String, usize>,
+    last: (usize, FileChange),
+    /// The commit that took a line out, by the line before it and its own text.
+    removed: HashMap<(String, String), usize>,
 }
 
-fn words(line: &str) -> impl Iterator<Item = &str> {
-    line.split(|c: char| !c.is_alphanumeric() && c != '_').filter(|word| !word.is_empty())
+fn weight(line: &str) -> usize {
+    line.chars().filter(|c| c.is_alphanumeric()).count()
 }
 
-/// As when an item joins a list. A line that is commented out starts otherwise.
+/// Whether `new` is `old` with something at its end, with another item in a list, or made public.
 fn is_extended(old: &str, new: &str) -> bool {
-    let mut rest = words(new);
-    old.trim_start().chars().next() == new.trim_start().chars().next()
-        && words(old).next() == words(new).next()
-        && words(new).count() > words(old).count()
-        && words(old).all(|word| rest.any(|other| other == word))
+    let (old, new) = (old.trim().trim_end_matches([',', ';']), new.trim().trim_end_matches([',', ';']));
+    let same = old
+        .char_indices()
+        .zip(new.chars())
+        .find(|((_, one), other)| one != other)
+        .map_or(old.len(), |((at, _), _)| at);
+    let is_public = || {
+        ["pub ", "pub(crate) ", "export ", "public ", "async "]
+            .iter()
+            .any(|word| new.strip_prefix(word) == Some(old))
+    };
+    match new.get(same..).and_then(|rest| rest.strip_suffix(&old[same..])) {
+        Some(added) if same == old.len() => !added.starts_with(|c: char| c.is_alphanumeric() || c == '_'),
+        Some(added) => added.contains(',') || is_public(),
+        None => is_public(),
+    }
 }
 
-/// Oldest first.
-fn landed(git: &Git, run: &RunId, since: Timestamp) -> Result<Vec<Landed>, String> {
+/// Those that lead to the commit that is checked out, oldest first.
+pub fn landed(git: &Git, run: &RunId, since: Timestamp) -> Result<Vec<Landed>, String> {
     let trailer = |key| format!("%(trailers:key={key},valueonly,separator=%x20)");
     let format = format!("--format=%H {} {}", trailer(RUN_TRAILER), trailer(TASK_TRAILER));
     let (grep, since) = (
         format!("--grep={RUN_TRAILER}: {run}"),
         format!("--max-age={}", since.0 / 1_000_000 - SECONDS_BEFORE),
     );
-    let all = [
+    let listed = git.run(&[
         "log",
         "--reverse",
         "--topo-order",
@@ -66,8 +81,9 @@ fn landed(git: &Git, run: &RunId, since: Timestamp) -> Result<Vec<Landed>, Strin
         &format,
         &grep,
         &since,
-    ];
-    let listed = git.run(&[&all[..], &["HEAD", "--exclude=wf/*", "--branches", "--"]].concat())?;
+        "HEAD",
+        "--",
+    ])?;
     let each = listed.lines().filter_map(|line| {
         let (commit, rest) = line.split_once(' ')?;
         Some(Landed {
@@ -78,47 +94,26 @@ fn landed(git: &Git, run: &RunId, since: Timestamp) -> Result<Vec<Landed>, Strin
     Ok(each.collect())
 }
 
-/// The old and new name of each file that the commit changes.
-fn changed(git: &Git, commit: &str) -> Result<Vec<(String, String)>, String> {
-    let (mut parts, mut files) = (
-        git.names(&["diff-tree", "-r", "-z", "-M", "--name-status", "--no-commit-id", commit])?.into_iter(),
-        Vec::new(),
-    );
-    while let Some((status, old)) = parts.next().zip(parts.next()) {
-        files.push((
-            old.clone(),
-            if status.starts_with('R') { parts.next().unwrap_or_default() } else { old },
-        ));
-    }
-    Ok(files)
-}
-
-/// The lines that say something and are gone, and those that are new.
-fn compare(before: &str, after: &str, added_anywhere: &HashSet<&str>) -> (Lines, Lines) {
-    let (old, new): (Vec<&str>, Vec<&str>) = (before.lines().collect(), after.lines().collect());
-    let (mut gone, mut added, known) =
-        (Lines::new(), Lines::new(), old.iter().map(|line| line.trim()).collect::<HashSet<_>>());
-    for (_, taken, given) in TextDiff::from_slices(&old, &new)
-        .ops()
-        .iter()
-        .map(|op| op.as_tag_tuple())
-        .filter(|(tag, ..)| *tag != DiffTag::Equal)
+/// The indexes of the old lines that say something and are gone, and of the lines that are new.
+fn compare(old: &[&str], new: &[&str], added_anywhere: &HashSet<&str>) -> (Vec<usize>, Vec<usize>) {
+    let (mut gone, mut added, diff) = (Vec::new(), Vec::new(), TextDiff::from_slices(old, new));
+    for (_, taken, given) in
+        diff.ops().iter().map(|op| op.as_tag_tuple()).filter(|(tag, ..)| *tag != DiffTag::Equal)
     {
+        let (near, taken): (HashSet<&str>, Vec<usize>) =
+            (new[given.clone()].iter().map(|line| line.trim()).collect(), taken.collect());
         let stays = |line: &str| {
-            added_anywhere.contains(line.trim())
-                || new[given.clone()].iter().any(|other| is_extended(line, other))
+            near.contains(line.trim())
+                || (near.len() <= MOST_COMPARED && near.iter().any(|other| is_extended(line, other)))
         };
-        gone.extend(
-            taken
-                .filter(|&at| words(old[at]).next().is_some() && !stays(old[at]))
-                .map(|at| (at + 1, old[at].to_owned())),
-        );
-        added.extend(
-            given
-                .clone()
-                .filter(|&at| !known.contains(new[at].trim()))
-                .map(|at| (at + 1, new[at].to_owned())),
-        );
+        let recurs = |at: &usize| added_anywhere.contains(old[*at].trim());
+        let is_moved = |run: &&[usize]| {
+            recurs(&run[0]) && run.iter().map(|&at| weight(old[at])).sum::<usize>() >= LIGHTEST_MOVE
+        };
+        let unmoved =
+            taken.chunk_by(|one, next| recurs(one) == recurs(next)).filter(|run| !is_moved(run)).flatten();
+        gone.extend(unmoved.filter(|&&at| weight(old[at]) > 0 && !stays(old[at])));
+        added.extend(given);
     }
     (gone, added)
 }
@@ -140,54 +135,74 @@ fn blame(git: &Git, range: &str, file: &str) -> Result<Vec<String>, String> {
     Ok(listed.lines().map(|line| line.split(' ').next().unwrap_or_default().to_owned()).collect())
 }
 
+fn in_place(lines: &[&str], at: usize) -> (String, String) {
+    (at.checked_sub(1).map_or("", |before| lines[before]).trim().into(), lines[at].trim().into())
+}
+
+/// For what has no lines to compare.
+fn undoes_whole(
+    last: &FileChange,
+    FileChange { old, new }: &FileChange,
+    before: Option<&[u8]>,
+    is_binary: bool,
+) -> bool {
+    let exists = |version: &FileVersion| version.mode != "000000";
+    let takes_mode_back =
+        exists(&last.old) && exists(new) && exists(old) && old.mode != new.mode && new.mode == last.old.mode;
+    let replaces = old.blob != new.blob && (exists(old) || new.blob == last.old.blob);
+    takes_mode_back || (replaces && (is_binary || (before.is_some_and(<[u8]>::is_empty) && !exists(new))))
+}
+
 /// `git` is at the top of the repository.
-pub fn find(git: &Git, run: &RunId, since: Timestamp) -> Result<Vec<Interference>, String> {
-    let all = landed(git, run, since)?;
-    let (mut found, mut histories) = (Vec::new(), HashMap::<String, History>::new());
-    let files: Vec<_> = all.iter().map(|landed| changed(git, &landed.commit)).collect::<Result<_, _>>()?;
-    let mut touches = HashMap::<&str, usize>::new();
-    for (old, new) in files.iter().flatten() {
-        HashSet::from([old, new]).into_iter().for_each(|name| *touches.entry(name).or_default() += 1);
+pub fn find(git: &Git, all: &[Landed]) -> Result<Vec<Interference>, String> {
+    let changes = all.iter().map(|Landed { commit, .. }| git.changes(&format!("{commit}^"), commit, &[]));
+    let (changes, mut touches) = (changes.collect::<Result<Vec<_>, _>>()?, HashMap::<&str, usize>::new());
+    for FileChange { old, new } in changes.iter().flatten() {
+        HashSet::from([&old.name, &new.name])
+            .into_iter()
+            .for_each(|name| *touches.entry(name).or_default() += 1);
     }
     let numbers: HashMap<&str, usize> =
         all.iter().enumerate().map(|(number, it)| (&*it.commit, number)).collect();
+    let (mut found, mut histories) = (Vec::new(), HashMap::<String, History>::new());
     for (number, Landed { commit, task }) in all.iter().enumerate() {
-        let shared: Vec<_> =
-            files[number].iter().filter(|(old, new)| touches[&**old] > 1 || touches[&**new] > 1).collect();
-        if shared.is_empty() {
-            continue;
-        }
-        let patch = git.run(&["diff-tree", "-r", "--patch", "--unified=0", "-M", commit])?;
+        let shared: Vec<_> = changes[number]
+            .iter()
+            .filter(|it| touches[&*it.old.name] > 1 || touches[&*it.new.name] > 1)
+            .collect();
+        let patch = if shared.is_empty() {
+            String::new()
+        } else {
+            git.run(&["diff-tree", "-r", "--patch", "--text", "--unified=0", "-M", commit])?
+        };
         let added_anywhere = patch.lines().filter_map(|line| line.strip_prefix('+')).map(str::trim).collect();
-        for (old, new) in shared {
-            let read = |revision: String| git.feed(&["cat-file", "blob", &revision], &[]).ok();
-            let (before, after) = (read(format!("{commit}^:{old}")), read(format!("{commit}:{new}")));
-            let is_binary = [&before, &after].into_iter().flatten().any(|bytes| bytes.contains(&0));
-            let [old_text, new_text] = [&before, &after]
+        for change in shared {
+            let (file, contents) = (&change.old.name, [&change.old, &change.new].map(|it| git.content(it)));
+            let is_binary = contents.iter().flatten().any(|bytes| bytes.contains(&0));
+            let texts = contents
+                .each_ref()
                 .map(|it| String::from_utf8_lossy(it.as_deref().filter(|_| !is_binary).unwrap_or_default()));
-            let (gone, added) = compare(&old_text, &new_text, &added_anywhere);
+            let [old, new] = texts.each_ref().map(|text| text.lines().collect::<Vec<_>>());
+            let ((gone, added), history) = (compare(&old, &new, &added_anywhere), histories.remove(file));
             let mut undone = BTreeMap::<usize, (Lines, Lines)>::new();
-            let mut history = histories.remove(old);
             if let Some(History { last, removed }) = &history {
-                let range = format!("{}^..{commit}^", all[0].commit);
-                let origins = if gone.is_empty() { Vec::new() } else { blame(git, &range, old)? };
-                for line in &gone {
-                    let origin = origins.get(line.0 - 1).and_then(|origin| numbers.get(&**origin));
-                    origin
-                        .into_iter()
-                        .for_each(|&origin| undone.entry(origin).or_default().0.push(line.clone()));
+                let origins = if gone.is_empty() {
+                    Vec::new()
+                } else {
+                    blame(git, &format!("{}^..{commit}^", all[0].commit), file)?
+                };
+                for (&origin, at) in
+                    gone.iter().filter_map(|&at| Some((numbers.get(&**origins.get(at)?)?, at)))
+                {
+                    undone.entry(origin).or_default().0.push((at + 1, old[at].into()));
                 }
-                for line in added {
-                    removed
-                        .get(line.1.trim())
-                        .into_iter()
-                        .for_each(|&origin| undone.entry(origin).or_default().1.push(line.clone()));
+                for (&origin, at) in
+                    added.iter().filter_map(|&at| Some((removed.get(&in_place(&new, at))?, at)))
+                {
+                    undone.entry(origin).or_default().1.push((at + 1, new[at].into()));
                 }
-                // A file with no lines to compare counts as a whole.
-                if before.as_ref().is_some_and(|bytes| {
-                    (is_binary && before != after) || (bytes.is_empty() && after.is_none())
-                }) {
-                    undone.entry(*last).or_default();
+                if undoes_whole(&last.1, change, contents[0].as_deref(), is_binary) {
+                    undone.entry(last.0).or_default();
                 }
             }
             for (origin, (removed, restored)) in
@@ -197,15 +212,14 @@ pub fn find(git: &Git, run: &RunId, since: Timestamp) -> Result<Vec<Interference
                 found.push(Interference {
                     later: (task.clone(), commit.clone()),
                     earlier,
-                    file: old.clone(),
+                    file: file.clone(),
                     removed,
                     restored,
                 });
             }
-            let mut history = history.take().unwrap_or_default();
-            history.last = number;
-            history.removed.extend(gone.into_iter().map(|(_, line)| (line.trim().to_owned(), number)));
-            histories.insert(new.clone(), history);
+            let mut removed = history.map(|history| history.removed).unwrap_or_default();
+            removed.extend(gone.into_iter().map(|at| (in_place(&old, at), number)));
+            histories.insert(change.new.name.clone(), History { last: (number, change.clone()), removed });
         }
     }
     Ok(found)
@@ -226,7 +240,7 @@ impl Interference {
             )
         };
         match (&self.removed[..], &self.restored[..]) {
-            ([], []) => format!("`{later}` has replaced or removed `{file}`, which `{earlier}` had written"),
+            ([], []) => format!("`{later}` has undone what `{earlier}` did to `{file}`"),
             (_, []) => format!(
                 "`{later}` has removed what `{earlier}` added to `{file}`, at {}",
                 numbers(&self.removed)
@@ -258,5 +272,27 @@ impl Interference {
             ("removed", lines(&self.removed)),
             ("restored", lines(&self.restored)),
         ])
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_that_only_grows_is_still_there() {
+        for (old, new, stays) in [
+            (r#""a": 1"#, r#""a": 1,"#, true),
+            ("all = [a]", "all = [a, b]", true),
+            ("fn a() {", "pub fn a() {", true),
+            ("size = 2", "  size = 2  # in cm", true),
+            ("size = 2", "size = 20", false),
+            ("log()", "# log()", false),
+            ("if admin:", "if not admin:", false),
+            ("secure = True", "secure = False  # was True", false),
+            ("é = [ä]", "é", false),
+        ] {
+            assert_eq!(is_extended(old, new), stays, "{new}");
+        }
     }
 }

@@ -11,13 +11,13 @@ use wf_backend::{
     git::{Advance, Git},
     merges::{
         Entry, Held, MergeQueue, Queued, RUN_TRAILER, Seat, State, TASK_TRAILER, Trial, Turn, Verdict, Work,
-        name_files,
     },
 };
 use wf_proto::{ErrorCode, Hash, Outcome, Pause, TaskError, Value, codec};
 use wf_workflow::plan::Merge;
 
 use super::{
+    mending::{listed, markers_in},
     rebase::{marked_files, rebase},
     target::Target,
 };
@@ -240,7 +240,7 @@ impl Landing<'_> {
                 Verdict::Empty
             } else {
                 match marked_files(git, &parent, &merged.tree, &row.conflicted)? {
-                    files if !files.is_empty() => Verdict::Failed(super::mending::markers_in(&files)),
+                    files if !files.is_empty() => Verdict::Failed(markers_in(&files)),
                     _ if has_check => Verdict::Open,
                     _ => Verdict::Passed,
                 }
@@ -271,18 +271,17 @@ impl Landing<'_> {
         }
         self.attempt.write_row(self.held, Txn::default()).await?;
         match self.target.advance(&onto, &commit, worker.backend.as_holder(run, token, claim)).await? {
-            Advance::Moved => Ok(self.finish(State::Landed(commit)).await?),
+            Advance::Moved => {
+                if let Some(cause) = self.target.follow_remote(&commit).await? {
+                    self.attempt
+                        .log
+                        .note(&format!("the remote has it, but the project's own files do not: {cause}"));
+                }
+                Ok(self.finish(State::Landed(commit)).await?)
+            }
             Advance::Stale => Ok(()),
-            Advance::InTheWay(folder, files) => {
-                let (into, folder) = (self.target.name(), folder.display());
-                let cause = format!(
-                    "{into} is checked out in {folder} with uncommitted changes to {}; commit or stash those",
-                    name_files(&files)
-                );
-                Err(ErrorCode::Conflict
-                    .because(cause)
-                    .with("files", files.into_iter().map(Value::from).collect::<Value>())
-                    .into())
+            Advance::Blocked(cause, files) => {
+                Err(ErrorCode::Conflict.because(cause).with("files", listed(&files)).into())
             }
         }
     }
@@ -327,6 +326,16 @@ impl Landing<'_> {
         row.made.iter_mut().for_each(|made| made.mendings = 0);
         let (reason, branch) = (error.message.clone(), row.branch.clone());
         self.leave(State::Refused(reason), Txn::default()).await?;
+        let (name, head) = (branch.clone(), self.held.row.change.head.clone());
+        // Somebody may have removed it.
+        let restoring =
+            move |git: &Git| Ok(git.tip(&name).is_some() || git.run(&["branch", &name, &head]).is_ok());
+        if !self.target.git().aside(restoring).await? && !self.target.is_copy {
+            error.message += &format!(
+                "\nThe branch {branch} is gone, with its commits. `wf resume --from-task` does the work again."
+            );
+            return Ok(error);
+        }
         error.message += &format!(
             "\nThe work is on the branch {branch}. A resume tries only to land that again, with any commits that you add."
         );

@@ -2,7 +2,7 @@
 
 use wf_backend::{
     Txn,
-    merges::{Conflict, State, Work, name_files},
+    merges::{Changeset, Conflict, State, Work, name_files},
 };
 use wf_proto::{Call, Calls, ErrorCode, Outcome, Packed, TaskError, Value};
 use wf_workflow::plan::Worktree;
@@ -16,7 +16,7 @@ use crate::kinds::Done;
 /// Each further conflict means that another changeset has landed meanwhile, but each also costs a call.
 const MOST_MENDINGS: usize = 25;
 
-fn listed(files: &[String]) -> Value {
+pub fn listed(files: &[String]) -> Value {
     files.iter().map(|file| Value::from(file.as_str())).collect()
 }
 
@@ -112,12 +112,23 @@ impl Landing<'_> {
                 .conflict_error(&conflict.files, &format!(", and after `{id}`, {}", markers_in(&left)))
                 .into());
         }
-        let row = &mut self.held.row;
-        row.change = row.work.clone();
-        let txn = self.attempt.describe_change(self.target, row).await?;
+        let mut row = Changeset { change: self.held.row.work.clone(), ..self.held.row.clone() };
+        let txn = self.attempt.describe_change(self.target, &mut row).await?;
+        if row.files.is_empty() && self.held.row.files.iter().any(|file| !conflict.files.contains(file)) {
+            let undone = format!(", and `{id}` has undone all of them, also where nothing conflicts");
+            return Err(self.conflict_error(&conflict.files, &undone).into());
+        }
+        self.attempt.leave_persons_branch(self.target, &mut self.held.row).await?;
+        row.branch.clone_from(&self.held.row.branch);
         row.state = if row.files.is_empty() { State::Empty } else { State::Kept };
-        self.target.show(&wf_backend::merges::Changeset { state: State::Kept, ..row.clone() }).await?;
-        self.target.show(row).await?;
+        // One that has nothing left is removed where it stands.
+        self.target
+            .show(&Changeset {
+                state: row.state.clone(),
+                ..if row.has_branch() { &row } else { &self.held.row }.clone()
+            })
+            .await?;
+        self.held.row = row;
         Ok(self.attempt.write_row(self.held, txn).await?)
     }
 }

@@ -9,6 +9,7 @@ mod landing;
 mod mending;
 mod outlook;
 mod rebase;
+mod snapshot;
 mod target;
 mod tree;
 
@@ -20,16 +21,17 @@ use std::{
 
 use wf_backend::{
     Txn,
-    git::{Git, without_login},
+    git::{Git, full_name, without_login},
     layout,
     merges::{BranchMove, Changeset, Held, Made, State, Work, branch_of},
 };
-use wf_proto::{Hash, Inbound, Outcome, RunId, TaskError, Value, codec, first_line};
+use wf_proto::{ErrorCode, Hash, Inbound, Outcome, RunId, TaskError, Value, codec, first_line};
 use wf_workflow::plan::{Step, Worktree};
 
 pub use self::tree::Tree;
 use self::{
     checkout::{Checkout, Repository},
+    snapshot::Snapshot,
     target::Target,
 };
 use crate::{
@@ -144,9 +146,7 @@ impl Attempt<'_> {
             held.row.work =
                 Work { base: tip.clone(), committed: tip.clone(), head: tip, tree, ..Work::default() };
         }
-        if held.row.has_branch() && !target.is_copy {
-            self.spare_others_commits(target, &held.row).await?;
-        }
+        self.leave_persons_branch(target, &mut held.row).await?;
         let tree = self.enter_tree(target.clone(), held, true).await?;
         let working = async {
             self.reserve_files().await?;
@@ -156,22 +156,7 @@ impl Attempt<'_> {
             }
         };
         let outcome = Halt::outcome_of(working.await);
-        let contents = &mut *tree.contents.lock().await;
-        let work = self.snapshot(contents).await;
-        let parks = work.is_ok() && self.keeps_changes(&outcome) && outcome.comes_again();
-        if let Ok(work) = &work
-            && self.keeps_changes(&outcome)
-        {
-            contents.held.row.work = work.clone();
-        }
-        self.leave_tree(contents, parks).await;
-        let mut held = std::mem::take(&mut contents.held);
-        held.row.change = work.clone().unwrap_or_else(|_| held.row.work.clone());
-        let outcome = match (outcome, work) {
-            (Outcome::Failed { error, checkpoint }, _) => Outcome::Failed { error, checkpoint },
-            (_, Err(error)) => error.into(),
-            (outcome, _) => outcome,
-        };
+        let (mut held, outcome) = self.leave_own_tree(tree, outcome).await?;
         let mut txn = self.describe_change(target, &mut held.row).await?;
         if held.row.work.head == held.row.change.head {
             held.row.work = held.row.change.clone();
@@ -181,19 +166,13 @@ impl Attempt<'_> {
             self.write_row(&mut held, txn).await?;
             return Err(outcome.into());
         };
-        let (Changeset { change, title, .. }, mask) =
-            (&held.row, self.sensitive_mask(&left.packer.sensitive).await?);
-        let range = format!("{}..{}", change.base, change.committed);
-        let own_messages = move |git: &Git| {
-            git.run(&["log", "--reverse", "--first-parent", "--no-merges", "--format=%B", &range])
-        };
-        let message = if change.committed == change.base {
-            String::new()
-        } else {
-            target.git().aside(own_messages).await?
-        };
-        let message = mask.text(Some(message.trim()).filter(|message| !message.is_empty()).unwrap_or(title));
-        let skips = std::mem::take(&mut left.skips);
+        let (Work { base, committed, .. }, mask) =
+            (held.row.change.clone(), self.sensitive_mask(&left.packer.sensitive).await?);
+        let said = target.git().aside(move |git| git.messages(&base, &committed)).await?;
+        let (message, skips) = (
+            mask.text(if said.is_empty() { &held.row.title } else { &said }),
+            std::mem::take(&mut left.skips),
+        );
         held.row.made = Some(Made { basis: self.basis(), outputs, skips, message, mendings: 0 });
         held.row.state = if held.row.files.is_empty() { State::Empty } else { State::Kept };
         if held.row.has_branch() && held.row.queue.is_none() {
@@ -204,6 +183,50 @@ impl Attempt<'_> {
         self.pin().await?;
         self.write_row(&mut held, txn).await?;
         Ok(held)
+    }
+
+    /// Returns the row with the task's `change`, and how the step has ended in the light of that.
+    async fn leave_own_tree(&self, tree: &Tree, mut outcome: Outcome) -> Result<(Held, Outcome), TaskError> {
+        let contents = &mut *tree.contents.lock().await;
+        let (checkout, into) = (contents.checkout.clone().ok_or_else(stopped)?, tree.target.branch.clone());
+        let (branch, mut change, mut is_saved) =
+            (contents.held.row.branch.clone(), contents.held.row.work.clone(), false);
+        match self.snapshot(contents).await {
+            Ok(Snapshot { work, notes, fault }) => {
+                let is_on_target =
+                    into.is_some() && checkout.git.aside(|git| Ok(git.branch())).await? == into;
+                let strayed = || {
+                    format!(
+                        "the task has checked out {} itself, so what it has committed there was not checked; it must stay on its own branch",
+                        tree.target.name()
+                    )
+                };
+                if matches!(outcome, Outcome::Completed { .. }) {
+                    notes.iter().for_each(|note| self.log.note(note));
+                    outcome = fault
+                        .or(is_on_target.then(|| ErrorCode::Refused.because(strayed())))
+                        .map_or(outcome, Outcome::from);
+                }
+                (change, is_saved) = (work, self.keeps_changes(&outcome));
+            }
+            Err(error) => {
+                if error.code == ErrorCode::Refused {
+                    let harmless = change.head.clone();
+                    tree.target
+                        .git()
+                        .aside(move |git| git.run(&["update-ref", &full_name(&branch), &harmless]))
+                        .await?;
+                }
+                outcome = if matches!(outcome, Outcome::Failed { .. }) { outcome } else { error.into() };
+            }
+        }
+        drop(checkout);
+        if is_saved {
+            contents.held.row.work = change.clone();
+        }
+        self.leave_tree(contents, is_saved && outcome.comes_again()).await;
+        contents.held.row.change = change;
+        Ok((std::mem::take(&mut contents.held), outcome))
     }
 
     /// Lists the files of the row's `change`, and returns the write that makes it known.
@@ -227,18 +250,26 @@ impl Attempt<'_> {
         Ok(txn)
     }
 
-    /// Before the task's branch starts over.
-    async fn spare_others_commits(&self, target: &Target, row: &Changeset) -> Result<(), TaskError> {
-        let (branch, shown, kept) = (row.branch.clone(), row.change.head.clone(), row.work.head.clone());
-        let sparing = move |git: &Git| {
-            let tip = git.tip(&branch).filter(|tip| *tip != shown && !git.is_in(tip, &kept));
-            let spare = |tip: String| format!("{branch}-{}", &tip[..7]);
-            tip.map(spare)
-                .map(|spare| git.run(&["branch", "--force", &spare, &branch]).map(|_| spare))
-                .transpose()
+    /// Before wf moves the task's branch: one that a person has committed to or checked out is theirs, and the task gets another.
+    async fn leave_persons_branch(&self, target: &Target, row: &mut Changeset) -> Result<(), TaskError> {
+        if target.is_copy {
+            return Ok(());
+        }
+        let (branch, kept, shown) =
+            (row.branch.clone(), row.work.head.clone(), row.has_branch().then(|| row.change.head.clone()));
+        let looking = move |git: &Git| {
+            let Some(tip) = git.tip(&branch) else { return Ok(None) };
+            let is_own = |folder: &PathBuf| {
+                folder.file_name().is_some_and(|name| name.to_string_lossy().starts_with(checkout::PREFIX))
+            };
+            let is_checked_out =
+                git.lock().and_then(|_lock| git.checkout_of(&branch))?.is_some_and(|it| !is_own(&it));
+            let is_added_to = shown.is_some_and(|shown| shown != tip && !git.is_in(&tip, &kept));
+            Ok((is_checked_out || is_added_to).then(|| format!("{branch}-{}", &tip[..6])))
         };
-        if let Some(spare) = target.git().aside(sparing).await? {
-            self.log.note(&format!("the commits that were added to {} are now on {spare}", row.branch));
+        if let Some(other) = target.git().aside(looking).await? {
+            self.log.note(&format!("somebody works on {}, so the task goes on with {other}", row.branch));
+            row.branch = other;
         }
         Ok(())
     }

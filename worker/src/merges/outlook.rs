@@ -144,7 +144,7 @@ impl Attempt<'_> {
         ahead.retain(|(_, row)| !matches!(row.trial().map(|trial| &trial.verdict), Some(Verdict::Failed(_))));
         let (tip, contents) = (target.tip().await?, &mut *tree.contents.lock().await);
         let (work, checkout) =
-            (self.snapshot(contents).await?, contents.checkout.clone().ok_or_else(stopped)?);
+            (self.snapshot(contents).await?.work, contents.checkout.clone().ok_or_else(stopped)?);
         let (mut base, title) = (tip.clone(), own.title.clone());
         let rebasing = move |git: &Git| {
             let mut beneath = 0;
@@ -155,11 +155,14 @@ impl Attempt<'_> {
                     (base, beneath) = (git.commit(&merged.tree, &base, &row.title)?, beneath + 1);
                 }
             }
-            let merged = rebase(git, &work, &base)?;
-            let (head, tree) = (git.commit(&merged.tree, &base, &title)?, merged.tree.clone());
-            let work = Work { committed: base.clone(), base, head, tree, ..Work::default() };
+            let (merged, known) = (rebase(git, &work, &base)?, work.tree.clone());
+            // Its own commits become one, which keeps their messages.
+            let said = git.messages(&work.base, &work.committed)?;
+            let head = git.commit(&merged.tree, &base, if said.is_empty() { &title } else { &said })?;
+            let committed = if said.is_empty() { base.clone() } else { head.clone() };
+            let work = Work { committed, base, head, tree: merged.tree.clone(), ..Work::default() };
             // So that git knows of the task's new files, and takes away those that are to go.
-            checkout.git.run(&["add", "--all"])?;
+            checkout.git.run(&["read-tree", "--reset", &known])?;
             checkout.restore(&work, None).map(|()| (work, beneath, own_middles(git, &merged)))
         };
         let (work, beneath, conflicted) = target.git().aside(rebasing).await?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use wf_backend::{
-    git::Git,
+    git::{FileChange, Git},
     merges::{Conflict, Work},
 };
 
@@ -44,9 +44,9 @@ struct Markers {
     others: usize,
 }
 
-fn markers_in(git: &Git, tree: &str, file: &str, may_be_long: bool) -> Markers {
+fn markers_in(text: &str, may_be_long: bool) -> Markers {
     let mut found = Markers::default();
-    for line in git.run(&["cat-file", "blob", &format!("{tree}:{file}")]).unwrap_or_default().lines() {
+    for line in text.lines() {
         let Some(sign) = line.chars().next().filter(|sign| "<=|>".contains(*sign)) else { continue };
         let rest = line.trim_start_matches(sign);
         let length = line.len() - rest.len();
@@ -62,7 +62,8 @@ fn markers_in(git: &Git, tree: &str, file: &str, may_be_long: bool) -> Markers {
 /// For `Changeset::conflicted`. A row of seven `=` may also underline a heading.
 pub fn own_middles(git: &Git, conflict: &Conflict) -> Vec<(String, usize)> {
     let count = |file: &String| {
-        let Markers { starts, middles, .. } = markers_in(git, &conflict.tree, file, false);
+        let text = git.run(&["cat-file", "blob", &format!("{}:{file}", conflict.tree)]).unwrap_or_default();
+        let Markers { starts, middles, .. } = markers_in(&text, false);
         (file.clone(), middles.saturating_sub(starts))
     };
     conflict.files.iter().map(count).collect()
@@ -75,22 +76,24 @@ pub fn marked_files(
     tree: &str,
     conflicted: &BTreeMap<String, usize>,
 ) -> Result<Vec<String>, String> {
-    let mut files = git.names(&["diff-tree", "-r", "-z", "--name-only", "-M", "-G^[<=|>]{7}", onto, tree])?;
-    files.retain(|file| {
-        let [before, after] = [onto, tree].map(|it| markers_in(git, it, file, conflicted.contains_key(file)));
+    let mut files = Vec::new();
+    for FileChange { old, new } in git.changes(onto, tree, &["--text", "-G^[<=|>]{7}"])? {
+        let own = conflicted.get(&new.name);
+        let [before, after] = [&old, &new].map(|it| {
+            markers_in(&String::from_utf8_lossy(&git.content(it).unwrap_or_default()), own.is_some())
+        });
+        let (has_start, has_other) = (after.starts > before.starts, after.others > before.others);
         // That attribute is git's way to say that a file has such lines on purpose.
-        let is_usual = || {
-            git.run(&["check-attr", "conflict-marker-size", "--", file])
-                .is_ok_and(|it| it.ends_with("unspecified"))
-        };
-        match conflicted.get(file) {
-            Some(&own) => {
-                after.starts > before.starts
-                    || after.others > before.others
-                    || after.middles > own.max(before.middles)
+        let attribute =
+            |git: &Git| git.run(&["check-attr", "--cached", "conflict-marker-size", "--", &new.name]);
+        let is_marked = match own {
+            Some(&own) => has_start || has_other || after.middles > own.max(before.middles),
+            None => {
+                (has_start || (has_other && after.middles > before.middles))
+                    && git.with_index_of(tree, attribute)?.ends_with("unspecified")
             }
-            None => after.starts > before.starts && is_usual(),
-        }
-    });
+        };
+        files.extend(is_marked.then_some(new.name));
+    }
     Ok(files)
 }

@@ -140,11 +140,7 @@ impl Target {
     }
 
     pub async fn obtain_work(&self, work: &Work) -> Result<(), Error> {
-        if self.is_copy && !locked(&self.repository.seen).contains(&work.head) {
-            self.objects().obtain_work(work, self.source()).await?;
-            locked(&self.repository.seen).insert(work.head.clone());
-        }
-        Ok(())
+        if self.is_copy { self.objects().obtain_work(work, self.source()).await } else { Ok(()) }
     }
 
     /// Points the changeset's branch at its change, or removes it if it has none.
@@ -195,15 +191,20 @@ impl Target {
             persist(|| self.backend.wish(self.home, &branch)).await?;
             return Ok(if has_moved { Advance::Moved } else { Advance::Stale });
         };
-        let is_copy = self.is_copy;
-        let pushing = move |git: &Git| {
-            let advance = git.push(&remote, &branch, &old, &new)?;
-            if advance == Advance::Moved && !is_copy {
-                // The remote has it, whatever is in the way here.
-                _ = git.fast_forward(&branch, &new);
+        Ok(self.git().aside(move |git| git.push(&remote, &branch, &old, &new)).await?)
+    }
+
+    /// Brings the project's own branch up to what has landed on the remote. Returns why it could not.
+    pub async fn follow_remote(&self, commit: &str) -> Result<Option<String>, Error> {
+        let Some((_, branch)) = self.source().filter(|_| !self.is_copy) else { return Ok(None) };
+        let commit = commit.to_owned();
+        let following = move |git: &Git| match git.fast_forward(&branch, &commit) {
+            Ok(Advance::Blocked(cause, _)) | Err(cause) => Ok(Some(cause)),
+            Ok(Advance::Stale) if git.tip(&branch).is_some_and(|tip| !git.is_in(&commit, &tip)) => {
+                Ok(Some(format!("{branch} has other commits here")))
             }
-            Ok(advance)
+            Ok(_) => Ok(None),
         };
-        Ok(self.git().aside(pushing).await?)
+        self.git().aside(following).await
     }
 }

@@ -13,10 +13,10 @@ use wf_backend::{
     git::Git,
     merges::{Held, State, Work, name_files},
 };
-use wf_proto::{ErrorCode, Mask, Outcome, RunId, TaskError};
+use wf_proto::{ErrorCode, Outcome, RunId, TaskError};
 use wf_workflow::plan::CALL;
 
-use super::{Parked, checkout::Checkout, rebase::rebase, target::Target};
+use super::{Parked, checkout::Checkout, rebase::rebase, snapshot::Snapshot, target::Target};
 use crate::{
     attempt::{Attempt, stopped},
     locked,
@@ -39,33 +39,8 @@ pub(super) struct Contents {
     pub checkout: Option<Arc<Checkout>>,
     /// Its `work` is what was here when that was last read or written.
     pub held: Held,
-}
-
-/// Commits would carry a secret to other workers, and to the branch.
-fn refuse_secrets(checkout: &Checkout, work: &Work, mask: &Mask) -> Result<(), String> {
-    let range = format!("{}..{}", work.base, work.head);
-    let plainly = [
-        "--first-parent",
-        "--patch",
-        "--unified=0",
-        "--text",
-        "--no-ext-diff",
-        "--no-textconv",
-        "--format=%B",
-    ];
-    if mask.is_empty()
-        || !mask.occurs_in(&checkout.git.feed(&[&["log"][..], &plainly, &[&range]].concat(), &[])?)
-    {
-        return Ok(());
-    }
-    let mut files = checkout.git.changed_files(&work.base, &work.head)?;
-    files.retain(|name| {
-        std::fs::read(checkout.git.folder().join(name)).is_ok_and(|bytes| mask.occurs_in(&bytes))
-    });
-    let place = if files.is_empty() { "one of the task's commits".into() } else { name_files(&files) };
-    Err(format!(
-        "there is a secret in {place}, so nothing is committed; leave it out, or list the file in .gitignore"
-    ))
+    /// Of the last snapshot that was saved.
+    fault: Option<TaskError>,
 }
 
 async fn remove(checkout: impl Send + 'static) {
@@ -159,7 +134,7 @@ impl<'a> Attempt<'a> {
                 queue_file: held.row.queue.as_ref().map(|_| super::outlook::file_in(&checkout)),
                 target,
                 is_own,
-                contents: Contents { checkout: Some(checkout), held }.into(),
+                contents: Contents { checkout: Some(checkout), held, fault: None }.into(),
             })
         });
         (self.place, self.site.folder) = (&tree.place, &tree.place.folder);
@@ -181,22 +156,10 @@ impl<'a> Attempt<'a> {
         Ok(())
     }
 
-    /// All that the worktree holds now.
-    pub(super) async fn snapshot(&self, contents: &Contents) -> Result<Work, TaskError> {
+    pub(super) async fn snapshot(&self, contents: &Contents) -> Result<Snapshot, TaskError> {
         let (checkout, row) = (contents.checkout.clone().ok_or_else(stopped)?, &contents.held.row);
         let (earlier, title, mask) = (row.work.clone(), row.title.clone(), self.log.mask());
-        let (work, left_out, secrets) = (checkout.git.clone().aside(move |_| {
-            let (work, left_out) = checkout.snapshot(&earlier, &title)?;
-            let secrets =
-                if work.head == earlier.head { Ok(()) } else { refuse_secrets(&checkout, &work, &mask) };
-            Ok((work, left_out, secrets))
-        }))
-        .await?;
-        secrets.map_err(|cause| ErrorCode::Refused.because(cause))?;
-        if !left_out.is_empty() {
-            self.log.note(&format!("not committed, as such files hold secrets: {}", name_files(&left_out)));
-        }
-        Ok(work)
+        checkout.git.clone().aside(move |_| checkout.snapshot(&earlier, &title, &mask)).await?
     }
 
     /// Has `commit` write what the worktree holds now, if there is one. It is to answer false if a guard does not hold.
@@ -208,7 +171,8 @@ impl<'a> Attempt<'a> {
             return commit(Txn::default()).await?.then_some(()).ok_or_else(stopped);
         };
         let contents = &mut *tree.contents.lock().await;
-        let mut work = self.snapshot(contents).await?;
+        let Snapshot { mut work, fault, .. } = self.snapshot(contents).await?;
+        contents.fault = fault;
         loop {
             let (mut txn, mut next) = (tree.target.send_work(&mut work).await?, contents.held.clone());
             next.row.work = work.clone();
@@ -289,6 +253,7 @@ impl<'a> Attempt<'a> {
         let is_over = matches!(outcome, Outcome::Completed { .. } | Outcome::Failed { .. });
         let is_wanted_again = !is_over || contents.held.row.state == State::Working;
         self.leave_tree(contents, saved == Ok(true) && is_wanted_again).await;
-        saved.map(drop)
+        saved?;
+        contents.fault.take().filter(|_| matches!(outcome, Outcome::Completed { .. })).map_or(Ok(()), Err)
     }
 }

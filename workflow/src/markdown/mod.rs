@@ -30,6 +30,7 @@ mod outline;
 mod prose;
 mod requirements;
 mod script;
+mod spec_blocks;
 mod steps;
 mod targets;
 mod tasks;
@@ -39,7 +40,7 @@ use std::path::Path;
 
 pub(crate) use self::outline::{has_open_front_matter, split_front_matter};
 use self::{front_matter::FrontMatter, outline::Outline};
-pub use self::{heading::plain, requirements::requirements};
+pub use self::{heading::plain, requirements::Spec};
 use crate::{diagnostic::Diagnostic, lower::Lowering, source::Span, tree::Tree};
 
 pub fn is_markdown(file: &Path) -> bool {

@@ -3,20 +3,20 @@ metadata:
   description: Splits a goal into parts, has an agent make each in its own worktree, lands them through the merge queue, and verifies the whole.
 parameters:
   - {name: goal, type: string, description: The change to make. It lands on the branch that is checked out.}
-  - {name: check, type: string, description: "The command that each commit must pass, such as the tests."}
+  - {name: check, type: {type: string, minLength: 1}, description: "The command that each commit must pass, such as the tests."}
   - {name: spec, type: string, default: "", description: "The Markdown to verify against, as in spec=@SPEC.md. By default, the goal."}
   - {name: most_parts, type: {type: integer, minimum: 1}, default: 5, description: How many agents there may be.}
 tasks:
   # Before anything is paid for: the spec has requirements, and the check passes as things stand.
   - id: spec
     inputs:
-      text: "{{ parameters.spec or '## Requirement: the goal\n\n' ~ parameters.goal }}"
+      text: "{{ parameters.spec or '## Requirement: the goal\n\n> ' ~ parameters.goal | replace('\n', '\n> ') }}"
       requirements: {type: requirements, text: "{{ text }}"}
   - id: baseline
     worktree: true
     shell: |
       trap 'git reset -q --hard; git clean -qfd :/' EXIT
-      bash -eo pipefail -c {{ parameters.check }}
+      bash -eo pipefail -c {{ parameters.check }} || { echo "the check must pass before any change, or nothing could land" >&2; exit 1; }
 
   - id: plan
     depends_on: [baseline]
@@ -92,7 +92,7 @@ tasks:
       faults:
         expression: "[tasks.verify.outputs.problems, tasks.verify.outputs.requirements[passed = false].(id & ' ' & title & ': ' & evidence)]"
     outputs:
-      unmet: {type: error, when: $count(faults) > 0, code: UNMET, category: permanent, message: "all has landed, but it fails the verification:\n{{ faults | join('\n') }}"}
+      unmet: {type: error, when: $count(faults) > 0, code: UNMET, category: permanent, message: "all has landed, but it fails the verification:\n{{ faults | join('\n') }}\nAfter a fix, resume with `--from-task verify`."}
 outputs:
   parts: $.tasks.plan.outputs.parts
   reports: $.tasks.implement.outputs.result

@@ -32,6 +32,7 @@ tasks:
           {{ text }}
           </last_version>
           {% endif %}
+      outputs: {version: {source: $, type: {type: string, minLength: 1}}}
 outputs:
   text: $.tasks.pass.outputs.accumulator.text
   passes: $.tasks.pass.outputs.result

@@ -2,7 +2,7 @@ metadata:
   name: verification-layers
   description: Takes work through four gates in order, lint, structure, architecture and performance; one that fails blocks the rest.
 parameters:
-  - {name: lint, type: string, description: The command of the first gate.}
+  - {name: lint, type: {type: string, minLength: 1}, description: The command of the first gate.}
   - {name: subject, type: string, default: the whole project, description: What the other gates are to look at.}
   - {name: reworks, type: {type: integer, minimum: 0}, default: 0, description: "How often an agent may edit files to mend what a gate finds, after which all gates start again."}
 schemas:
@@ -19,8 +19,9 @@ tasks:
       lint:
         task:
           shell: |
-            { bash -eo pipefail -c {{ parameters.lint }} 2>&1 && status=0 || status=$?; printf '\n%s' "exit status $status"; } | tail -c 8000
-          outputs: {gate: "'lint'", passed: "$contains(stdout, /\\nexit status 0$/)", findings: stdout}
+            bash -eo pipefail -c {{ parameters.lint }} 2>&1 && status=0 || status=$?
+            printf '\n%s' "exit status $status"
+          outputs: {gate: "'lint'", passed: "$substring(stdout, -14) = '\\nexit status 0'", findings: "$substring(stdout, -8000)"}
         next:
           - {when: outputs.passed, to: structure}
           - &rework {when: reworked < parameters.reworks, to: rework}
@@ -65,7 +66,7 @@ tasks:
       blocked:
         task:
           outputs:
-            blocked: {type: error, when: "true", code: BLOCKED, category: permanent, message: "the {{ previous.gate }} gate has failed: {{ previous.findings }}"}
+            blocked: {type: error, when: "true", code: BLOCKED, category: permanent, message: "the {{ previous.gate }} gate has failed: {{ previous.findings }}\nAfter a fix, resume with `--from-task gates`."}
       approved:
     outputs: [{name: steps, aggregate: collect}]
 outputs:

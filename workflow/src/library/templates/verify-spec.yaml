@@ -20,13 +20,16 @@ tasks:
       id: "{{ item.id }}"
       timeout: 30m
       shell: |
-        { bash -eo pipefail -c {{ item.command }} 2>&1 && status=0 || status=$?; printf '\n%s' "exit status $status"; } | tail -c 4000
-      outputs: {passed: "$contains(stdout, /\\nexit status 0$/)", evidence: stdout}
+        bash -ec {{ item.command }} 2>&1 && status=0 || status=$?
+        printf '\n%s' "exit status $status"
+      on_error: continue
+      outputs: {passed: "$substring(stdout, -14) = '\\nexit status 0'", evidence: "$substring(stdout, -4000)"}
 
   - id: judgements
     iterator: {over: "[tasks.read.outputs.requirements[command = null]]"}
     task:
       id: "{{ item.id }}"
+      on_error: continue
       prompt:
         model: "{{ parameters.model }}"
         tool_level: readonly
@@ -39,6 +42,8 @@ tasks:
           If you cannot find that it is met, it has not passed.
 
           <requirement>
+          {{ item.section }}
+
           {{ item.text }}
           </requirement>
           {% if tasks.read.outputs.report.outputs %}
@@ -50,13 +55,21 @@ tasks:
     inputs:
       all: {task: read, output: requirements}
       report: {task: read, output: report}
-      verdicts: {expression: "[tasks.commands.outputs.result, tasks.judgements.outputs.result]"}
       requirements:
         expression: |
-          ($verdicts := verdicts; [$sort($map([all[command != null], all[command = null]], function($it, $at) {{
-            "id": $it.id, "title": $it.title, "line": $it.line, "command": $it.command,
-            "passed": $verdicts[$at].passed, "evidence": $verdicts[$at].evidence
-          }}), function($a, $b) { $a.line > $b.line })])
+          (
+            $join_up := function($asked, $verdicts, $errors) {
+              $map($asked, function($it, $at) {{
+                "id": $it.id, "title": $it.title, "line": $it.line, "command": $it.command, "passed": $verdicts[$at].passed ?? false,
+                "evidence": $verdicts[$at].evidence ?? "there is no verdict: " & $errors[index = $at].error.message
+              }})
+            };
+            $all := [
+              $join_up([all[command != null]], tasks.commands.outputs.result, tasks.commands.outputs.errors),
+              $join_up([all[command = null]], tasks.judgements.outputs.result, tasks.judgements.outputs.errors)
+            ];
+            [$all^(line)]
+          )
 outputs:
   run_id: tasks.verdict.outputs.report.run_id
   passed: $count(tasks.verdict.outputs.requirements[passed = false]) + $count(tasks.verdict.outputs.report.problems) = 0
