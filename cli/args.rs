@@ -1,5 +1,6 @@
 //! The command line.
 
+mod server;
 mod sessions;
 
 use std::path::PathBuf;
@@ -7,6 +8,7 @@ use std::path::PathBuf;
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use wf_proto::{Dollars, Pool, RunId, SlotKind, Value};
 
+pub use self::server::ServerArgs;
 pub use self::sessions::{Paging, SessionArgs};
 
 const EXIT_CODES: &str = "\
@@ -223,9 +225,16 @@ pub enum Command {
         #[command(flatten)]
         service: ServiceArgs,
     },
-    /// Take submits of these workflows over HTTP, for a cluster or by itself
+    /// Serve the web UI and the HTTP API, and fire the triggers of these workflows; for a cluster or by itself
     #[command(after_help = "Example:\n  wf server flows/*.yaml --listen 127.0.0.1:8400")]
     Server(ServerArgs),
+    /// Serve workflows as tools to an MCP client, such as a coding agent, on standard input and output
+    #[command(after_help = "Example:\n  wf mcp flows/*.yaml")]
+    Mcp {
+        /// Each becomes a tool, beside those that check, run and resume any workflow of the project
+        #[arg(value_name = "FILE")]
+        files: Vec<PathBuf>,
+    },
     /// List a cluster's schedulers and workers
     #[command(after_help = "Example:\n  wf workers --json")]
     Workers(Format),
@@ -270,6 +279,9 @@ pub struct RunArgs {
     /// Print the run's id, and let it go on in the background
     #[arg(short, long)]
     pub detach: bool,
+    /// Stay, and redo what changes whenever the workflow or a file that it watches is saved
+    #[arg(long, conflicts_with_all = ["detach", "dry_run", "each", "run_id"])]
+    pub watch: bool,
     /// Work on a copy of the project, as a cluster does; only declared files come back
     #[arg(long)]
     pub isolated: bool,
@@ -464,23 +476,6 @@ pub struct ResumeArgs {
     pub detach: bool,
     #[command(flatten)]
     pub markers: Markers,
-    #[command(flatten)]
-    pub slots: SlotArgs,
-}
-
-#[derive(Args)]
-pub struct ServerArgs {
-    /// The workflows, which are read once; requests give their names
-    #[arg(required = true, value_name = "FILE")]
-    pub files: Vec<PathBuf>,
-    /// An address on loopback; requests need the token in WF_TOKEN, or else the one that is printed
-    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:8400", value_parser = address)]
-    pub listen: std::net::SocketAddr,
-    /// The model for prompts that name none [env: WF_MODEL]
-    #[arg(long)]
-    pub model: Option<String>,
-    #[command(flatten)]
-    pub loading: Loading,
     #[command(flatten)]
     pub slots: SlotArgs,
 }

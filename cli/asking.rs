@@ -138,7 +138,10 @@ pub async fn ask(client: &Client, run: &Run, inquiry: &Inquiry) -> Result<bool> 
     ));
     let asking = async {
         while let Some(value) = read_answer(inquiry).await {
-            match client.answer(run, inquiry, Answer { value, by: who(None), comment: None }).await {
+            match client
+                .answer(run, inquiry, Answer { value, by: who(None), comment: None, files: None })
+                .await
+            {
                 Err(refusal @ Error::Usage(_)) => terminal::print_error(&refusal),
                 answered => return answered.map(|_| true),
             }

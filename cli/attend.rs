@@ -103,8 +103,8 @@ impl Attendance<'_> {
         Ok(())
     }
 
-    /// Leaves the run to the cluster, or to a background process, and prints its id.
-    pub async fn detach(&self, lock: Option<RunLock>) -> Result<Exit> {
+    /// Starts a background process for an embedded run, unless another process has it.
+    pub fn hand_over(&self, lock: Option<RunLock>) -> Result<()> {
         if let Some(lock) = lock.map_or_else(|| self.client.backend.lock(&self.run), |lock| Ok(Some(lock)))? {
             let slots =
                 SlotKind::ALL.map(|kind| format!("{}={}", kind.name(), self.settings.slots[kind])).join(",");
@@ -115,7 +115,7 @@ impl Attendance<'_> {
             arguments.extend(self.settings.library.choices.has_no_markers.then(|| "--no-markers".into()));
             // It inherits the lock, so the run is never seen without an owner.
             let spawn = |program| {
-                std::process::Command::new(program)
+                tokio::process::Command::new(program)
                     .args(arguments)
                     .stdin(lock.into_file())
                     .stdout(Stdio::null())
@@ -126,6 +126,12 @@ impl Attendance<'_> {
                 .and_then(spawn)
                 .map_err(|error| Error::Usage(format!("cannot start a background process: {error}")))?;
         }
+        Ok(())
+    }
+
+    /// Leaves the run to the cluster, or to a background process, and prints its id.
+    pub async fn detach(&self, lock: Option<RunLock>) -> Result<Exit> {
+        self.hand_over(lock)?;
         if self.command.is_some() {
             // Or a `wf wait` right after this would see how the run had ended before.
             self.until_applied().await?;
@@ -140,6 +146,19 @@ impl Attendance<'_> {
             .await
             .ok()
             .transpose()
+    }
+
+    /// The same, and a run with no process gets a scheduler, and no worker, for just this.
+    pub async fn apply(&self) -> Result<Option<Run>> {
+        let applied = self.until_applied().await?;
+        if applied.as_ref().is_none_or(|run| run.state.status != RunStatus::Interrupted) {
+            return Ok(applied);
+        }
+        let Some(lock) = self.client.backend.lock(&self.run)? else { return self.until_applied().await };
+        let applied =
+            Engine::new(self.settings).drive(self.client, &self.run, false, self.until_applied()).await;
+        lock.release();
+        applied
     }
 
     fn rests(&self, state: &RunState) -> bool {
@@ -192,11 +211,11 @@ impl Attendance<'_> {
         };
         let mut scribe = Scribe::new(self.settings.library.choices.has_no_markers);
         let ended = tokio::select! {
-                   ended = self.follow(stays) => ended.map(Some).inspect_err(tell_how_to_return)?,
-                   () = signals.next() => None,
-                   never = self.keep_marking(&mut scribe) => match never {},
-        never = self.tend() => match never {},
-               };
+            ended = self.follow(stays) => ended.map(Some).inspect_err(tell_how_to_return)?,
+            () = signals.next() => None,
+            never = self.keep_marking(&mut scribe) => match never {},
+            never = self.tend() => match never {},
+        };
         // A signal ends the command promptly, even while the store is away.
         let patience = if ended.is_some() { std::time::Duration::MAX } else { PATIENCE };
         if let Ok(warnings) =

@@ -5,7 +5,7 @@ mod asking;
 mod attend;
 mod commands;
 mod custom_metrics;
-mod diagram;
+
 mod engine;
 mod exit;
 mod metrics;

@@ -7,6 +7,7 @@ use std::{
 
 use console::{StyledObject, style};
 use wf_client::Error;
+pub use wf_client::{harmless, one_line};
 use wf_proto::{Usage, Value};
 
 use crate::args::LogFormat;
@@ -70,17 +71,6 @@ pub fn paint<D: Display>(status: D) -> StyledObject<D> {
         "warning" | "retrying" | "interrupted" | "cancelled" | "aborted" => style(status).yellow(),
         _ => style(status).dim(),
     }
-}
-
-/// A task's text, without what would steer the terminal.
-pub fn harmless(text: &str) -> String {
-    console::strip_ansi_codes(text)
-        .replace('\r', "\n")
-        .replace(|c: char| c.is_control() && c != '\n' && c != '\t', "")
-}
-
-pub fn one_line(text: &str, width: usize) -> String {
-    console::truncate_str(harmless(text).lines().next().unwrap_or_default(), width, "…").into_owned()
 }
 
 /// "1 task", "2,000 tasks"

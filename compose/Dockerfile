@@ -1,4 +1,4 @@
-# Schedulers and workers share this image. Build it from the repository's root:
+# Schedulers, workers and servers share this image. Build it from the repository's root:
 #   docker build --file compose/Dockerfile --tag wf .
 FROM rust:1.95-bookworm AS build
 WORKDIR /source

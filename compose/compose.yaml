@@ -38,6 +38,22 @@ services:
     stop_grace_period: 10m
     deploy: {replicas: 2}
 
+  # Mount your own project, and name its workflows in the command.
+  server:
+    <<: *wf
+    command: [server, --listen, "0.0.0.0:8400", --expose, quickstart.yaml]
+    working_dir: /project
+    environment:
+      <<: *services
+      # For the image's health check.
+      WF_LISTEN: 127.0.0.1:8400
+      WF_STATE_DIR: /home/wf/.cache/state
+      # Without it, the log has a login link.
+      WF_TOKEN:
+      WF_READ_TOKEN:
+    volumes: ["../examples:/project:ro"]
+    ports: ["127.0.0.1:8400:8400"]
+
   redis:
     image: redis:8
     command: [redis-server, /etc/wf/redis.conf, --requirepass, "${WF_PASSWORD}", --maxmemory, 2gb]

@@ -5,6 +5,7 @@ namespace: wf
 resources:
   - kubernetes/scheduler.yaml
   - kubernetes/worker.yaml
+  - kubernetes/server.yaml
   # Needs KEDA and a Prometheus.
   - kubernetes/autoscaling.yaml
   # Leave these out if you have services of your own.

@@ -19,12 +19,16 @@ from_conda_forge() {
     "$conda" create --yes --quiet --prefix "$build/$1" --override-channels --channel conda-forge "${@:2}" >&2
 }
 
+is_debian_root() {
+    ((EUID == 0)) && command -v apt-get >/dev/null
+}
+
 install_programs() {
     if [[ $conda ]]; then
         from_conda_forge services rabbitmq-server redis-server
-    elif ((EUID == 0)) && command -v apt-get >/dev/null; then
+    elif is_debian_root; then
         echo "Installing Debian's RabbitMQ and Redis" >&2
-        install_debian_packages >&2
+        install_debian_packages rabbitmq-server redis-server openssl >&2
     else
         echo "error: RabbitMQ and Redis are not on PATH; install both, or micromamba, which can fetch them" >&2
         return 1
@@ -39,5 +43,5 @@ install_debian_packages() (
         install -m 755 <(printf '#!/bin/sh\nexit 101\n') /usr/sbin/policy-rc.d
     fi
     apt-get update --quiet
-    DEBIAN_FRONTEND=noninteractive apt-get install --yes --quiet --no-install-recommends rabbitmq-server redis-server openssl
+    DEBIAN_FRONTEND=noninteractive apt-get install --yes --quiet --no-install-recommends "$@"
 )

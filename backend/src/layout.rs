@@ -31,6 +31,11 @@ pub fn earlier(run: &RunId) -> Name {
     format!("run/{run}/earlier").into()
 }
 
+/// Table: the `Transcript` of attempts, as `PATH ATTEMPT`.
+pub fn transcripts(run: &RunId) -> Name {
+    format!("run/{run}/transcripts").into()
+}
+
 /// Table: the deliveries under way, by token, each with its `Claim` or none.
 pub fn deliveries(run: &RunId) -> Name {
     format!("run/{run}/deliveries").into()
@@ -121,7 +126,7 @@ pub fn all_of(id: &RunId) -> impl Iterator<Item = Name> {
     [run, tasks, deliveries, sensitive, pages, files, written, journal, budgets, output, events]
         .into_iter()
         .chain([kept, questions, signals, artifacts, git, memories, earlier])
-        .chain([changesets, branches, brought_back])
+        .chain([changesets, branches, brought_back, transcripts])
         .map(|name| name(id))
 }
 
@@ -173,6 +178,16 @@ pub fn audit() -> Name {
 /// Log of the newest events that workflows have emitted, as JSON.
 pub fn emitted() -> Name {
     "emitted".into()
+}
+
+/// Log of the newest signals that were sent to workflows by name, shaped like [`emitted`] events.
+pub fn broadcasts() -> Name {
+    "broadcasts".into()
+}
+
+/// Table: where each trigger of a served workflow stands, by a digest of both.
+pub fn triggers() -> Name {
+    "triggers".into()
 }
 
 /// Table: the workflow's name, for each run that takes signals.

@@ -99,9 +99,9 @@ impl Txn {
         self.put(&layout::audit(), format!("{:020} {:016x}", record.at.0, fastrand::u64(..)), record);
     }
 
-    pub fn emit(&mut self, event: &Value) {
-        self.append(&layout::emitted(), event);
-        self.writes.push(Write::Keep(layout::emitted(), EVENTS_KEPT));
+    pub fn emit(&mut self, log: crate::Name, event: &Value) {
+        self.append(&log, event);
+        self.writes.push(Write::Keep(log, EVENTS_KEPT));
     }
 }
 

@@ -37,11 +37,18 @@ impl Txn {
 }
 
 impl Backend {
-    /// One write that stores the run and tells its scheduler. False if the id is taken.
+    /// One write that stores the run and tells its scheduler. False if the id is taken, or a guard of `txn` fails.
     /// A served run is on disk only once it has moved, or after [`Backend::flush`].
-    pub async fn submit(&self, run: &RunId, spec: RunSpec, checked: bool, packer: Packer) -> Result<bool> {
+    pub async fn submit(
+        &self,
+        run: &RunId,
+        spec: RunSpec,
+        checked: bool,
+        packer: Packer,
+        mut txn: Txn,
+    ) -> Result<bool> {
         let table = layout::run(run);
-        let mut txn = Txn::guarded([Guard::Absent(table.clone(), layout::SPEC.into())]);
+        txn.guards.push(Guard::Absent(table.clone(), layout::SPEC.into()));
         txn.lazy = spec.is_served;
         txn.add_packed(run, packer);
         txn.put(&table, layout::SPEC, &spec);

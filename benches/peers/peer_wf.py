@@ -107,9 +107,18 @@ class Engine(Peer):
             connector=aiohttp.TCPConnector(limit=0), headers=headers, raise_for_status=True
         )
         self.box.callback(lambda: self.box.wait(self.http.close()))
+        if self.box.setting("follow", "no") == "yes":
+            self.follow()
         # As for Restate, the connections that `runs` needs are open before the clock starts.
         if self.box.workload == "runs":
             await asyncio.gather(*(self.post("nothing", x=0) for _ in range(500)))
+
+    def follow(self) -> None:
+        """A client that reads the live events of all runs, for as long as the server is up."""
+        token = f"Authorization: {self.headers['Authorization']}"
+        self.box.spawn(
+            "follower", "curl", "--silent", "--no-buffer", "-H", token, f"http://{HOST}:{self.port}/api/events"
+        )
 
     async def post(self, workflow: str, **params: int) -> int:
         url = f"http://{HOST}:{self.port}/api/runs?wait=600"

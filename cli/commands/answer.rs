@@ -1,13 +1,18 @@
 //! `wf approve`, `wf reject`, `wf answer` and `wf signal`
 
-use wf_client::{Answer, Client, Error, Result, Run, Settings};
+use wf_client::{Answer, Client, Result, Run, Settings};
 use wf_proto::Value;
 
 use super::Invocation;
 use crate::{args::DecisionArgs, asking, attend::Attendance, exit::Exit, report, terminal::say};
 
 pub async fn decide(invocation: &Invocation, args: DecisionArgs, approves: bool) -> Result<Exit> {
-    let answer = Answer { value: approves.into(), by: asking::who(args.person.name), comment: args.comment };
+    let answer = Answer {
+        value: approves.into(),
+        by: asking::who(args.person.name),
+        comment: args.comment,
+        files: None,
+    };
     give(invocation, &args.run, args.task.as_deref(), answer).await
 }
 
@@ -26,9 +31,6 @@ pub async fn give(invocation: &Invocation, name: &str, task: Option<&str>, answe
 
 pub async fn signal(invocation: &Invocation, name: &str, signal: &str, payload: &Value) -> Result<Exit> {
     let (settings, client, run) = invocation.find(name).await?;
-    if run.state.status == wf_proto::RunStatus::Completed {
-        return Err(Error::Usage(format!("run {} has completed, and takes no more signals", run.id)));
-    }
     let (command, done) =
         (client.signal(&run, signal, payload).await?, format!("Run {} has the signal `{signal}`", run.id));
     conclude(&client, &settings, run, command, done).await

@@ -3,7 +3,7 @@
 mod agents;
 mod answer;
 mod doctor;
-pub mod dry_run;
+mod dry_run;
 mod each;
 mod forecast;
 mod init;
@@ -26,6 +26,7 @@ mod thoughts;
 mod validate;
 mod verify;
 mod visualize;
+mod watch;
 mod workers;
 
 use std::path::{Path, PathBuf};
@@ -82,7 +83,7 @@ pub async fn run(cli: Cli, tracer: Tracer) -> Result<Exit> {
                 &plain,
                 &run,
                 Some(&task),
-                Answer { value, by: crate::asking::who(person.name), comment: None },
+                Answer { value, by: crate::asking::who(person.name), comment: None, files: None },
             )
             .await
         }
@@ -109,6 +110,11 @@ pub async fn run(cli: Cli, tracer: Tracer) -> Result<Exit> {
             services::worker(&with_slots(&slots), pools, &service).await
         }
         Command::Server(args) => server::server(with_slots(&args.slots).loading(&args.loading), args).await,
+        Command::Mcp { files } => {
+            let tools =
+                wf_server::mcp::Tools::new(wf_client::state_project(&here()?), &files, plain.overrides)?;
+            tools.serve_stdio().await.map(|()| Exit::Done)
+        }
         Command::Workers(format) => workers::workers(&plain, format).await,
         Command::Doctor(format) => doctor::doctor(&plain, format).await,
         Command::Prune(args) => prune::prune(&plain, args).await,

@@ -1,11 +1,7 @@
 //! `wf queue`
 
-use wf_backend::{
-    layout,
-    merges::{Changeset, MergeQueue, State},
-};
-use wf_client::{Client, Result};
-use wf_proto::{RunId, RunStatus, Value, format_duration};
+use wf_client::Result;
+use wf_proto::{Value, format_duration};
 
 use super::Invocation;
 use crate::{
@@ -28,40 +24,30 @@ fn files(changeset: &Value) -> String {
     )
 }
 
-async fn masked(client: &Client, run: &RunId, row: &Changeset) -> Result<Value> {
-    Ok(client.backend.mask(run).await?.value(row.to_value(run)))
-}
-
 pub async fn queue(invocation: &Invocation, run: Option<&str>, format: Format) -> Result<Exit> {
     if let Some(run) = run {
         return of_run(invocation, run, format).await;
     }
     let (mut all, mut tables) = (Vec::new(), Vec::new());
     if let Some(client) = invocation.open(&invocation.settings()?).await? {
-        for (id, queue) in client.backend.store.table::<MergeQueue>(&layout::merge_queues()).await? {
-            let mut rows = Vec::new();
-            for (index, (run, row)) in
-                client.backend.wanted_entries(&id, usize::MAX).await?.iter().enumerate()
-            {
-                let shown = masked(&client, run, row).await?;
+        for (queue, changesets) in client.merge_queues().await? {
+            let rows = changesets.iter().map(|(row, shown)| {
                 let waited = row.queued_at.map(|at| format_duration(client.backend.store.now().since(at)));
-                let cells =
-                    [run.as_str(), &row.task, row.status(), &waited.unwrap_or_default(), &files(&shown)];
-                rows.push([(index + 1).to_string()].into_iter().chain(cells.map(str::to_owned)).collect());
-                let place =
-                    [("repository", queue.repository.as_str().into()), ("position", (index + 1).into())];
-                all.push(Value::object(
-                    place.into_iter().chain(shown.fields().map(|(name, it)| (&**name, it.clone()))),
-                ));
-            }
-            if !rows.is_empty() {
-                let heading = one_line(
-                    &format!("{} of {}: {}", queue.branch, queue.repository, count(rows.len(), "changeset")),
-                    200,
-                );
-                let header = ["#", "RUN", "TASK", "STATUS", "QUEUED FOR", "FILES"];
-                tables.push(format!("{heading}\n{}", terminal::headed_table(&header, rows.into_iter())));
-            }
+                let [position, run] = ["position", "run_id"].map(|field| shown.at(field).to_string());
+                vec![
+                    position,
+                    run,
+                    row.task.clone(),
+                    row.status().into(),
+                    waited.unwrap_or_default(),
+                    files(shown),
+                ]
+            });
+            let heading =
+                format!("{} of {}: {}", queue.branch, queue.repository, count(changesets.len(), "changeset"));
+            let header = ["#", "RUN", "TASK", "STATUS", "QUEUED FOR", "FILES"];
+            tables.push(format!("{}\n{}", one_line(&heading, 200), terminal::headed_table(&header, rows)));
+            all.extend(changesets.into_iter().map(|(_, shown)| shown));
         }
     }
     match (format.json, tables.is_empty()) {
@@ -76,25 +62,16 @@ pub async fn queue(invocation: &Invocation, run: Option<&str>, format: Format) -
 
 async fn of_run(invocation: &Invocation, name: &str, format: Format) -> Result<Exit> {
     let (_, client, run) = invocation.find(name).await?;
-    let (mut rows, mask) = (client.backend.changesets(&run.id).await?, client.backend.mask(&run.id).await?);
-    // Its seat counts for nothing while its run stands still.
-    for row in
-        rows.iter_mut().filter(|_| !matches!(run.state.status, RunStatus::Running | RunStatus::Waiting))
-    {
-        if matches!(row.state, State::Queued(_) | State::Mending { .. }) {
-            row.state = State::Kept;
-        }
-    }
-    let shown = rows.iter().map(|row| mask.value(row.to_value(&run.id)));
+    let rows = client.changesets(&run).await?;
     if format.json {
-        terminal::print_json(&shown.collect())?;
+        terminal::print_json(&rows.into_iter().map(|(_, shown)| shown).collect())?;
     } else if rows.is_empty() {
         terminal::say(format_args!(
             "Run {} has no changesets; a task with `worktree` or `merge` makes one.",
             run.id
         ));
     } else {
-        let lines = rows.iter().zip(shown).map(|(row, shown)| {
+        let lines = rows.iter().map(|(row, shown)| {
             let place = match (row.landed(), row.has_branch()) {
                 (Some(commit), _) => {
                     format!("{} {}", one_line(&shown.at("into").to_string(), 60), &commit[..12])
@@ -114,7 +91,7 @@ async fn of_run(invocation: &Invocation, name: &str, format: Format) -> Result<E
                 place,
                 row.checks.to_string(),
                 took.unwrap_or_default(),
-                files(&shown),
+                files(shown),
             ]
         });
         terminal::print(terminal::headed_table(

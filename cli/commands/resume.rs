@@ -1,7 +1,7 @@
 //! `wf resume`
 
 use wf_client::{BatchRun, Client, Error, Result, Run, Settings, Submission};
-use wf_proto::{Command, NodeId, Packer, Project, Resume, RunStatus, TaskStatus};
+use wf_proto::{Command, NodeId, Packer, Project, Resume, TaskStatus};
 use wf_workflow::{Arguments, Plan, kinds::traits};
 
 use super::{Invocation, each, probe_broker};
@@ -30,47 +30,19 @@ pub async fn resume(mut invocation: Invocation, args: ResumeArgs) -> Result<Exit
     request.checked = run.spec.project.is_in_place();
     let mut submission = None;
     if let Some(arguments) = &edits {
-        let parameters = client
-            .backend
-            .values
-            .unpack(&run.spec.parameters)
-            .await?
-            .as_object()
-            .cloned()
-            .unwrap_or_default();
-        submission = Some(
-            client
-                .reload(
-                    &run.spec,
-                    vec![parameters],
-                    run.id.batch().is_some(),
-                    arguments,
-                    &invocation.overrides,
-                )
-                .await?,
-        );
+        submission = Some(client.reload_run(&run, arguments, &invocation.overrides).await?);
     }
     let plan = match &submission {
         Some(submission) => submission.plan.clone(),
         None => client.plans.get(&run.spec.plan).await?,
     };
     if let Some(name) = &args.from_task {
-        request.from_task = match &client.paths_named(&run, &plan, name).await?[..] {
-            [only] => Some(only.clone()),
-            several => {
-                return Err(Error::Usage(format!(
-                    "`{name}` names {} tasks; give the path of one, such as `{}`",
-                    several.len(),
-                    several[0]
-                )));
-            }
-        };
+        request.from_task = Some(client.path_named(&run, &plan, name).await?);
     }
     let mut packer = Packer::default();
     if let Some(submission) = &submission {
         report::warnings(submission);
         tell_of_stale_tasks(&client, &settings, &run, submission, args.changed).await?;
-        client.take_in_edited_files(&run).await?;
         request.reload = Some(client.stage_reload(&run, submission, &mut packer).await?);
     }
     go_on(&invocation, &client, &settings, run, (request, packer), args.detach).await
@@ -161,7 +133,7 @@ pub async fn go_on(
     let engine = invocation.engine_for(settings, spec)?;
     let mut attendance = Attendance { client, settings, run: run.id.clone(), command: None };
     let mut lock = None;
-    if request.redoes_work() || !matches!(run.state.status, RunStatus::Running | RunStatus::Completed) {
+    if run.is_moved_by(&request) {
         lock = client.backend.lock(&run.id)?;
         // Otherwise another resume has just taken the run, and this one only joins it.
         if lock.is_some()

@@ -10,7 +10,7 @@ use wf_workflow::{
     plan::{Cached, Flags},
 };
 
-use super::{Invocation, dry_run, each, here, probe_broker, resume, shown};
+use super::{Invocation, dry_run, each, here, probe_broker, resume, shown, watch};
 use crate::{
     args::{CacheScope, RunArgs},
     attend::Attendance,
@@ -20,25 +20,51 @@ use crate::{
 };
 
 pub async fn run(mut invocation: Invocation, args: RunArgs) -> Result<Exit> {
-    (invocation.overrides.model, invocation.overrides.is_isolated) = (args.model, args.isolated);
+    (invocation.overrides.model, invocation.overrides.is_isolated) = (args.model.clone(), args.isolated);
     let cache = args.cache.map(|scope| if scope == CacheScope::All { Cached::All } else { Cached::Prompts });
     invocation.overrides.flags = Flags { budget: args.budget, cache };
-    let arguments = Arguments { files: args.params_files, assignments: args.params };
+    match args.watch {
+        true => watch::watch(&invocation, &args).await,
+        false => {
+            start(
+                &invocation,
+                &args,
+                args.run_id.clone().unwrap_or_else(RunId::random),
+                prepare(&invocation, &args)?,
+            )
+            .await
+        }
+    }
+}
+
+pub fn arguments(args: &RunArgs) -> Arguments {
+    Arguments { files: args.params_files.clone(), assignments: args.params.clone() }
+}
+
+pub fn prepare(invocation: &Invocation, args: &RunArgs) -> Result<Submission> {
     let submission =
-        Submission::prepare(&args.file, &arguments, args.each.as_deref(), &invocation.overrides)?;
+        Submission::prepare(&args.file, &arguments(args), args.each.as_deref(), &invocation.overrides)?;
     report::warnings(&submission);
     args.signals.iter().try_for_each(|(name, _)| wf_client::check_signal(&submission.plan, name))?;
+    Ok(submission)
+}
+
+pub async fn start(
+    invocation: &Invocation,
+    args: &RunArgs,
+    id: RunId,
+    submission: Submission,
+) -> Result<Exit> {
     if args.dry_run {
         return dry_run::show(&submission, args.format);
     }
     let settings = &submission.settings;
-    let client = connect(&invocation, settings).await?;
-    let id = args.run_id.unwrap_or_else(RunId::random);
+    let client = connect(invocation, settings).await?;
     if args.each.is_some() {
         return each::run(&client, id, submission).await;
     }
     if let Some(existing) = client.run(&id).await? {
-        return attach(&invocation, &client, &submission, existing, args.detach).await;
+        return attach(invocation, &client, &submission, existing, args.detach).await;
     }
 
     let engine = Engine::new(settings);
@@ -52,7 +78,7 @@ pub async fn run(mut invocation: Invocation, args: RunArgs) -> Result<Exit> {
     let attendance = Attendance { client: &client, settings, run: id, command: None };
     if !is_new && let Some(existing) = client.run(&attendance.run).await? {
         drop(lock);
-        return attach(&invocation, &client, &submission, existing, args.detach).await;
+        return attach(invocation, &client, &submission, existing, args.detach).await;
     }
     if args.detach {
         engine.close().await;
@@ -70,7 +96,7 @@ pub async fn run(mut invocation: Invocation, args: RunArgs) -> Result<Exit> {
     attendance.drive(&engine, lock).await
 }
 
-async fn connect(invocation: &Invocation, settings: &Settings) -> Result<Client> {
+pub async fn connect(invocation: &Invocation, settings: &Settings) -> Result<Client> {
     let client =
         match tokio::join!(Client::connect(settings, invocation.tracer.clone()), probe_broker(settings)) {
             (Err(first), Err(second)) => {

@@ -6,7 +6,6 @@ use wf_proto::{Command, Packer, RunId, RunStatus};
 use super::Invocation;
 use crate::{
     attend::Attendance,
-    engine::Engine,
     exit::Exit,
     report,
     terminal::{count, say},
@@ -47,20 +46,7 @@ pub async fn cancel(invocation: &Invocation, name: &str) -> Result<Exit> {
     }
     let command = Some(client.send(&run, Command::Cancel, Packer::default()).await?);
     let attendance = Attendance { client: &client, settings: &settings, run: id.clone(), command };
-    let mut applied = attendance.until_applied().await?;
-    // A run with no process gets a scheduler, and no worker, for just this.
-    if applied.as_ref().is_some_and(|run| run.state.status == RunStatus::Interrupted) {
-        applied = match client.backend.lock(&id)? {
-            Some(lock) => {
-                let applied =
-                    Engine::new(&settings).drive(&client, &id, false, attendance.until_applied()).await;
-                lock.release();
-                applied?
-            }
-            None => attendance.until_applied().await?,
-        };
-    }
-    match applied.map(|run| run.state.status) {
+    match attendance.apply().await?.map(|run| run.state.status) {
         Some(RunStatus::Cancelled) => say(format_args!(
             "Run {id} is cancelled. To run what is left: {}",
             report::command(&settings, "resume", &id)

@@ -10,7 +10,7 @@ use wf_workflow::{
     plan::{Parameter, ROOT},
 };
 
-use super::{Invocation, dry_run, here, propose::propose, shown};
+use super::{Invocation, here, propose::propose, shown};
 use crate::{
     args::{Format, TemplateAction},
     exit::Exit,
@@ -109,7 +109,7 @@ fn info(name: &str, file: &Path, plan: &Plan) -> String {
     let tasks = graph
         .tasks
         .iter()
-        .map(|&task| vec!["task".into(), plan.nodes[task].id.to_string(), dry_run::describe(plan, task)]);
+        .map(|&task| vec!["task".into(), plan.nodes[task].id.to_string(), wf_client::describe(plan, task)]);
     let required: String = graph
         .parameters
         .iter()

@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use wf_client::{Result, Submission};
+use wf_client::{Diagram, Result, Submission};
 
 use super::Invocation;
-use crate::{args::Drawing, diagram::Diagram, exit::Exit, terminal};
+use crate::{args::Drawing, exit::Exit, terminal};
 
 pub async fn visualize(invocation: &Invocation, subject: &str, format: Drawing) -> Result<Exit> {
     let file = Path::new(subject);

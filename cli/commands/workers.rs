@@ -1,7 +1,7 @@
 //! `wf workers`
 
 use wf_client::{Client, Error, MemberView, Result};
-use wf_proto::{Pool, Role, SlotKind, Value};
+use wf_proto::{Pool, Role, SlotKind};
 
 use super::Invocation;
 use crate::{
@@ -18,7 +18,7 @@ pub async fn workers(invocation: &Invocation, format: Format) -> Result<Exit> {
     let client = Client::connect(&settings, invocation.tracer.clone()).await?;
     let members = client.members().await?;
     if format.json {
-        return terminal::print_json(&members.iter().map(to_json).collect()).map(|()| Exit::Done);
+        return terminal::print_json(&members.iter().map(MemberView::to_json).collect()).map(|()| Exit::Done);
     }
     let rows = members.iter().map(|MemberView { id, member, load }| {
         let (role, pools, slots, load) = match &member.role {
@@ -54,25 +54,4 @@ pub async fn workers(invocation: &Invocation, format: Format) -> Result<Exit> {
         .into_iter()
         .for_each(terminal::warn);
     Ok(Exit::Done)
-}
-
-fn to_json(MemberView { id, member, load }: &MemberView) -> Value {
-    let own = match &member.role {
-        Role::Scheduler => vec![("role", "scheduler".into()), ("partitions", (*load).into())],
-        Role::Worker { slots, pools } => vec![
-            ("role", "worker".into()),
-            ("pools", pools.iter().map(|pool| Value::from(pool.name())).collect()),
-            ("slots", Value::object(SlotKind::ALL.map(|kind| (kind.name(), slots[kind].into())))),
-            ("running", (*load).into()),
-            ("draining", member.is_draining.into()),
-        ],
-    };
-    let shared = [
-        ("id", id.as_str().into()),
-        ("host", member.host.as_str().into()),
-        ("pid", member.pid.into()),
-        ("version", member.version.as_str().into()),
-        ("started_at", member.started_at.to_string().into()),
-    ];
-    Value::object(shared.into_iter().chain(own))
 }

@@ -235,7 +235,7 @@ impl BatchRun<'_> {
         let Some((spec, state)) = client.backend.run(id).await? else {
             let spec = RunSpec { parameters, created_at: client.backend.store.now(), ..self.spec.clone() };
             return client
-                .start(id, spec, self.request.checked, packer)
+                .start(id, spec, self.request.checked, packer, Default::default())
                 .await
                 .map(|_| Started::UnderWay(None));
         };

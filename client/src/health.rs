@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use futures_util::future::try_join_all;
 use wf_backend::{Durability, Health, layout, members::Roster};
-use wf_proto::{Member, Pool};
+use wf_proto::{Member, Pool, Role, SlotKind, Value};
 
 use crate::{Client, Error, Result, Settings};
 
@@ -13,6 +13,30 @@ pub struct MemberView {
     pub member: Member,
     /// A scheduler's partitions, or the tasks that a worker holds.
     pub load: usize,
+}
+
+impl MemberView {
+    pub fn to_json(&self) -> Value {
+        let Self { id, member, load } = self;
+        let own = match &member.role {
+            Role::Scheduler => vec![("role", "scheduler".into()), ("partitions", (*load).into())],
+            Role::Worker { slots, pools } => vec![
+                ("role", "worker".into()),
+                ("pools", pools.iter().map(|pool| Value::from(pool.name())).collect()),
+                ("slots", Value::object(SlotKind::ALL.map(|kind| (kind.name(), slots[kind].into())))),
+                ("running", (*load).into()),
+                ("draining", member.is_draining.into()),
+            ],
+        };
+        let shared = [
+            ("id", id.as_str().into()),
+            ("host", member.host.as_str().into()),
+            ("pid", member.pid.into()),
+            ("version", member.version.as_str().into()),
+            ("started_at", member.started_at.to_string().into()),
+        ];
+        Value::object(shared.into_iter().chain(own))
+    }
 }
 
 /// Why no process may use such a store, if that is so.

@@ -34,6 +34,11 @@ fn tally(path: &str, record: &TaskRecord, progress: &Progress) -> Option<Tally> 
 impl Client {
     /// Like [`Client::view`], but it may hold only the items under way and a few that failed, and count the rest.
     pub async fn outline(&self, run: Run) -> Result<RunView> {
+        self.outline_with(run, Vec::new()).await
+    }
+
+    /// It also holds the tasks at these paths, as far as they have begun, and those beside and directly inside them.
+    pub(crate) async fn outline_with(&self, run: Run, mut shown: Vec<String>) -> Result<RunView> {
         let (plan, progress) = (self.plans.get(&run.spec.plan).await?, &run.state.progress);
         let mut tasks = Vec::new();
         declared(&plan, "", ROOT, &mut tasks);
@@ -42,7 +47,13 @@ impl Client {
         }
         let mut records =
             self.backend.some_tasks(&run.id, tasks.iter().map(|(path, _)| path.clone()).collect()).await?;
-        let mut shown = Vec::new();
+        let mut around = Vec::new();
+        for (path, node) in shown.iter().filter_map(|path| plan.locate(path, &records)).flatten() {
+            if path.ends_with(']') {
+                declared(&plan, path, node, &mut around);
+            }
+        }
+        shown.extend(around.into_iter().map(|(path, _)| path));
         for (path, node) in &tasks {
             let (Some(record), node) = (records.get(path), &plan.nodes[*node]) else { continue };
             // All that is inside these is listed.

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::Path};
 use wf_backend::{Guard, Txn, layout, memory::AuditRecord};
 use wf_proto::{Command, Packer, RunId, Value, codec, limits};
 use wf_workflow::{
-    kinds::{Given, InputKind, Inquiry, OutputKind, Reply},
+    kinds::{Given, InputKind, Inquiry, Kind, OutputKind, Reply},
     read_bytes,
 };
 
@@ -17,25 +17,47 @@ pub struct Answer {
     pub value: Value,
     pub by: String,
     pub comment: Option<String>,
+    /// The names and bytes of files that came with it. With `None`, its words name files of this machine.
+    pub files: Option<Vec<(String, Vec<u8>)>>,
 }
 
-/// The files that `words` name, as an answer.
-fn upload(words: &Value, packer: &mut Packer) -> Result<Value, String> {
-    let each =
-        words.items().iter().map(Value::to_string).filter(|word| !word.trim().is_empty()).map(|word| {
-            let path = Path::new(word.strip_prefix('@').unwrap_or(&word));
-            let bytes = read_bytes(path, &limits::VALUE_BYTES)
-                .map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
-            Ok(Value::object([
-                ("name", path.file_name().unwrap_or_default().to_string_lossy().as_ref().into()),
-                (
-                    "media_type",
-                    mime_guess::from_path(path).first_raw().unwrap_or("application/octet-stream").into(),
-                ),
-                ("size", bytes.len().into()),
-                ("chunks", packer.pack_file(&bytes).iter().map(|hash| Value::from(hash.as_str())).collect()),
-            ]))
-        });
+pub fn question_json(inquiry: &Inquiry) -> Value {
+    let own = [
+        ("task", inquiry.task.as_str().into()),
+        ("name", inquiry.name.as_str().into()),
+        ("type", inquiry.kind.name().into()),
+        ("asked_at", inquiry.asked_at.to_string().into()),
+        ("deadline", inquiry.deadline.map(|deadline| deadline.to_string()).into()),
+    ];
+    Value::object(
+        own.into_iter().chain(inquiry.given.0.fields().map(|(name, value)| (&**name, value.clone()))),
+    )
+}
+
+/// The files that `words` name.
+fn read_files(words: &Value) -> Result<Vec<(String, Vec<u8>)>, String> {
+    let words = words.items().iter().map(Value::to_string).filter(|word| !word.trim().is_empty());
+    let read = |word: String| {
+        let path = word.strip_prefix('@').unwrap_or(&word);
+        let bytes = read_bytes(Path::new(path), &limits::VALUE_BYTES);
+        Ok((path.to_owned(), bytes.map_err(|cause| format!("cannot read {path}: {cause}"))?))
+    };
+    words.map(read).collect()
+}
+
+/// As an answer. Of a path, only the last part counts.
+fn upload(files: Vec<(String, Vec<u8>)>, packer: &mut Packer) -> Result<Value, String> {
+    let each = files.into_iter().map(|(path, bytes)| {
+        let name = Path::new(&path).file_name().and_then(|name| name.to_str());
+        let name = name.filter(|name| name.len() < 256 && !name.contains('\0'));
+        let media_type = mime_guess::from_path(&path).first_raw().unwrap_or("application/octet-stream");
+        Ok(Value::object([
+            ("name", name.ok_or_else(|| format!("`{path}` cannot be the name of a file"))?.into()),
+            ("media_type", media_type.into()),
+            ("size", bytes.len().into()),
+            ("chunks", packer.pack_file(&bytes).iter().map(|hash| Value::from(hash.as_str())).collect()),
+        ]))
+    });
     each.collect()
 }
 
@@ -78,20 +100,13 @@ impl Client {
     pub async fn question_of(&self, run: &Run, task: Option<&str>, is_decision: bool) -> Result<Inquiry> {
         let (open, refuse) = (self.open_questions(run).await?, |cause: String| Err(Error::Usage(cause)));
         let plan = self.plans.get(&run.spec.plan).await?;
-        let paths = match (task, &open[..]) {
-            (Some(name), _) => self.paths_named(run, &plan, name).await?,
+        let path = &match (task, &open[..]) {
+            (Some(name), _) => self.path_named(run, &plan, name).await?,
             (None, [only]) => return Ok(only.clone()),
             (None, []) => return refuse(format!("run {} asks nothing now", run.id)),
             (None, [first, ..]) => {
                 return refuse(format!("{} tasks ask; name one, such as `{}`", open.len(), first.task));
             }
-        };
-        let [path] = &paths[..] else {
-            return refuse(format!(
-                "that names {} tasks; give the path of one, such as `{}`",
-                paths.len(),
-                paths[0]
-            ));
         };
         if let Some(asked) = open.into_iter().find(|inquiry| inquiry.task == *path) {
             return Ok(asked);
@@ -158,13 +173,16 @@ impl Client {
         &self,
         run: &Run,
         inquiry: &Inquiry,
-        Answer { value, by, comment }: Answer,
+        Answer { value, by, comment, files }: Answer,
     ) -> Result<String> {
         let (table, key, mut packer) =
             (layout::questions(&run.id), Inquiry::key(&inquiry.task, &inquiry.name), Packer::default());
         let refuse = |cause: String| Error::Usage(format!("`{}`: {cause}", inquiry.task));
         let given = if inquiry.kind == InputKind::UserFile && value.as_list().is_some() {
-            upload(&value, &mut packer).map_err(refuse)?
+            files
+                .map_or_else(|| read_files(&value), Ok)
+                .and_then(|files| upload(files, &mut packer))
+                .map_err(refuse)?
         } else {
             value.clone()
         };
@@ -216,6 +234,9 @@ impl Client {
 
     /// Returns the id of the command that wakes those who wait for it.
     pub async fn signal(&self, run: &Run, name: &str, payload: &Value) -> Result<String> {
+        if run.state.status == wf_proto::RunStatus::Completed {
+            return Err(Error::Usage(format!("run {} has completed, and takes no more signals", run.id)));
+        }
         let id = RunId::random().to_string();
         check_signal(&*self.plans.get(&run.spec.plan).await?, name)?;
         self.backend
@@ -238,15 +259,7 @@ impl Client {
 
 /// A signal that no task takes is surely misspelled.
 pub fn check_signal(plan: &wf_workflow::Plan, name: &str) -> Result<()> {
-    let inputs =
-        plan.nodes.iter().flat_map(|node| &node.inputs).flat_map(wf_workflow::plan::Input::and_inner);
-    let taken =
-        inputs.filter_map(|input| {
-            let used = input.of_kind(InputKind::Webhook)?;
-            Some(used.get("event_type").map_or(Some(input.name.to_string()), |_| {
-                used.fixed("event_type").map(|name| name.to_string())
-            }))
-        });
+    let taken = plan.nodes.iter().flat_map(wf_workflow::plan::Node::signals);
     match taken.collect::<Option<std::collections::BTreeSet<String>>>() {
         Some(known) if known.is_empty() => {
             Err(Error::Usage(format!("{} takes no signal; a `webhook` input would", plan.name())))

@@ -8,6 +8,13 @@ use wf_workflow::{
 
 use crate::{Client, Error, Result, Run};
 
+impl Run {
+    /// Whether such a resume has anything to do.
+    pub fn is_moved_by(&self, request: &wf_proto::Resume) -> bool {
+        request.redoes_work() || !matches!(self.state.status, RunStatus::Running | RunStatus::Completed)
+    }
+}
+
 impl Client {
     /// With its sensitive values masked, but for those in its outputs.
     pub async fn run(&self, id: &RunId) -> Result<Option<Run>> {
@@ -120,6 +127,18 @@ impl Client {
             }
         }
         Ok(vec![name.to_owned()])
+    }
+
+    /// The one path that `name` means.
+    pub async fn path_named(&self, run: &Run, plan: &Plan, name: &str) -> Result<String> {
+        match &self.paths_named(run, plan, name).await?[..] {
+            [only] => Ok(only.clone()),
+            several => Err(Error::Usage(format!(
+                "`{name}` names {} tasks; give the path of one, such as `{}`",
+                several.len(),
+                several[0]
+            ))),
+        }
     }
 
     /// The run's completed tasks that `plan` defines otherwise. What is inside one of them is not listed.

@@ -6,16 +6,17 @@ use std::sync::{
 };
 
 use tokio::sync::Mutex;
-use wf_backend::HELD_FOR;
-use wf_proto::{Hash, Object, Packer, Project, RunId, RunSpec, Snapshot, Timestamp};
+use wf_backend::{HELD_FOR, Txn};
+use wf_proto::{Cause, Hash, Object, Packed, Packer, Project, RunId, RunSpec, Snapshot, Timestamp};
 use wf_workflow::Plan;
 
 use crate::{Client, Error, Result, Submission, submit::pack_parameters};
 
 pub struct Served {
     pub plan: Arc<Plan>,
-    client: Client,
-    spec: RunSpec,
+    pub(crate) client: Client,
+    pub(crate) spec: RunSpec,
+    pub(crate) root: std::path::PathBuf,
     /// All that its runs refer to, and when `wf prune` was last told to spare that.
     blobs: (Vec<Hash>, Mutex<Timestamp>),
     /// Keys and imports have been found in order.
@@ -36,6 +37,7 @@ impl Served {
         Ok(Self {
             plan: submission.plan.clone(),
             client: client.for_served(true),
+            root: submission.root.clone(),
             spec,
             blobs: (hashes, held_at.into()),
             is_checked: submission.is_in_place.into(),
@@ -57,17 +59,31 @@ impl Served {
         Ok(())
     }
 
-    /// False if there already is a run `id`. It is an error if that one has another workflow or other parameters.
-    pub async fn submit(&self, id: &RunId, given: &Object) -> Result<bool> {
+    /// The parameters as they are stored, and whether the run is new. It is stored together with `also`, or not at all.
+    pub(crate) async fn start(
+        &self,
+        id: &RunId,
+        given: &Object,
+        cause: Option<Box<Cause>>,
+        also: Txn,
+    ) -> Result<(Packed, bool)> {
         let (mut packer, values) = (Packer::default(), self.plan.root().bind(given).map_err(Error::Usage)?);
         let parameters = pack_parameters(&self.plan, &values, &mut packer)?;
         self.hold().await?;
         let spec = RunSpec {
             parameters: parameters.clone(),
             created_at: self.client.backend.store.now(),
+            cause,
             ..self.spec.clone()
         };
-        if self.client.start(id, spec, self.is_checked.load(Ordering::Relaxed), packer).await? {
+        let is_checked = self.is_checked.load(Ordering::Relaxed);
+        Ok((parameters, self.client.start(id, spec, is_checked, packer, also).await?))
+    }
+
+    /// False if there already is a run `id`. It is an error if that one has another workflow or other parameters.
+    pub async fn submit(&self, id: &RunId, given: &Object) -> Result<bool> {
+        let (parameters, is_new) = self.start(id, given, None, Txn::default()).await?;
+        if is_new {
             return Ok(true);
         }
         match self.client.backend.run(id).await? {

@@ -11,14 +11,13 @@ use wf_proto::{
 };
 use wf_workflow::{
     Plan,
-    kinds::{Inquiry, Kind},
     plan::{
         Body, Called, ROOT, call_numbers, call_path, child_path, fallback_path, item_indexes, item_path,
         parent_path,
     },
 };
 
-use crate::{Client, Result, Run};
+use crate::{Client, Result, Run, question_json};
 
 pub struct RunView {
     pub run: Run,
@@ -255,7 +254,7 @@ impl Client {
         Ok(Value::object(view.run.summary().into_iter().chain(about).chain(more).chain(questions)))
     }
 
-    async fn task_json(
+    pub(crate) async fn task_json(
         &self,
         RunView { plan, mask, .. }: &RunView,
         TaskView { node, record, .. }: &TaskView,
@@ -281,19 +280,6 @@ impl Client {
         let names = names.into_iter().filter_map(|(key, name)| Some((key, name?.into())));
         Ok(Value::object(fields.into_iter().chain(usage).chain(cached).chain(names).chain(about)))
     }
-}
-
-fn question_json(inquiry: &Inquiry) -> Value {
-    let own = [
-        ("task", inquiry.task.as_str().into()),
-        ("name", inquiry.name.as_str().into()),
-        ("type", inquiry.kind.name().into()),
-        ("asked_at", inquiry.asked_at.to_string().into()),
-        ("deadline", inquiry.deadline.map(|deadline| deadline.to_string()).into()),
-    ];
-    Value::object(
-        own.into_iter().chain(inquiry.given.0.fields().map(|(name, value)| (&**name, value.clone()))),
-    )
 }
 
 pub fn result_json(id: &RunId, status: RunStatus, outputs: Value, error: Option<&TaskError>) -> Value {
@@ -336,6 +322,7 @@ impl Run {
             ("status", state.status.name().into()),
             ("started_at", spec.created_at.to_string().into()),
             ("ended_at", state.ended_at.map(|at| at.to_string()).into()),
+            ("trigger", spec.trigger().into()),
             ("trace_id", spec.trace.id.to_string().into()),
             ("progress", Value::object(counts.map(|(name, count)| (name, count.into())))),
             ("usage", usage_json(state.usage)),

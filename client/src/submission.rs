@@ -174,6 +174,18 @@ impl Submission {
 }
 
 impl Client {
+    /// [`Client::reload`], with the run's own parameters.
+    pub async fn reload_run(
+        &self,
+        run: &crate::Run,
+        arguments: &Arguments,
+        overrides: &Overrides,
+    ) -> Result<Submission> {
+        let parameters =
+            self.unpack(Some(&run.spec.parameters)).await?.as_object().cloned().unwrap_or_default();
+        self.reload(&run.spec, vec![parameters], run.id.batch().is_some(), arguments, overrides).await
+    }
+
     /// The workflow of `spec` as its file now is, with the values in `rows`, over which `arguments` win.
     pub async fn reload(
         &self,

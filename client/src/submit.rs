@@ -1,5 +1,6 @@
 //! From a checked workflow to a stored run.
 
+use wf_backend::Txn;
 use wf_proto::{
     Blob, Object, Packed, Packer, Project, RunId, RunSpec, Timestamp, codec, environment,
     trace::{RunTrace, Span, SpanKind, SpanRef},
@@ -22,6 +23,7 @@ pub(crate) fn reloaded(run: &RunSpec, staged: &RunSpec, parameters: Packed) -> R
         nonce: run.nonce,
         trace: run.trace,
         is_served: run.is_served,
+        cause: run.cause.clone(),
         reloaded_at: if staged.project.is_in_place() { staged.created_at } else { Timestamp::default() },
         ..staged.clone()
     }
@@ -66,6 +68,7 @@ impl Client {
             reloaded_at: Timestamp::default(),
             retention: plan.retention,
             listens: plan.listens(),
+            cause: None,
         })
     }
 
@@ -74,7 +77,7 @@ impl Client {
         let mut packer = Packer::default();
         let parameters = pack_parameters(&submission.plan, &submission.rows[0], &mut packer)?;
         let staged = self.stage(id, submission, &mut packer).await?;
-        self.start(id, RunSpec { parameters, ..staged }, checked, packer).await
+        self.start(id, RunSpec { parameters, ..staged }, checked, packer, Txn::default()).await
     }
 
     /// The span of the submit starts at the `created_at` of `staged`.
@@ -84,13 +87,20 @@ impl Client {
         staged: RunSpec,
         checked: bool,
         packer: Packer,
+        also: Txn,
     ) -> Result<bool> {
         let (span, created_at) = (SpanRef::new_trace(), self.backend.store.now());
         let (name, began) = (format!("submit {}", staged.workflow), staged.created_at.min(created_at));
         let trace = RunTrace { id: span.trace, root: self.tracer.is_on().then_some(span.span) };
         let is_new = self
             .backend
-            .submit(id, RunSpec { created_at, nonce: fastrand::u64(..), trace, ..staged }, checked, packer)
+            .submit(
+                id,
+                RunSpec { created_at, nonce: fastrand::u64(..), trace, ..staged },
+                checked,
+                packer,
+                also,
+            )
             .await?;
         if is_new {
             self.record_command(name, id, span, None, began);
@@ -105,6 +115,7 @@ impl Client {
         submission: &Submission,
         packer: &mut Packer,
     ) -> Result<RunSpec> {
+        self.take_in_edited_files(run).await?;
         let parameters = pack_parameters(&submission.plan, &submission.rows[0], packer)?;
         Ok(reloaded(&run.spec, &self.stage(&run.id, submission, packer).await?, parameters))
     }

@@ -40,6 +40,6 @@ pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     };
     seconds("retry-after-ms", 0.001).or_else(|| seconds("retry-after", 1.0)).or_else(|| {
         let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(header("retry-after")?).ok()?;
-        SystemTime::from(date).duration_since(SystemTime::now()).ok()
+        SystemTime::try_from(date).ok()?.duration_since(SystemTime::now()).ok()
     })
 }

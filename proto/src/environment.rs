@@ -1,6 +1,6 @@
 //! The environment that workflows see: the process's, less what leads to wf's own services.
 
-pub const HIDDEN: [&str; 3] = ["WF_AMQP_URL", "WF_REDIS_URL", "WF_TOKEN"];
+pub const HIDDEN: [&str; 4] = ["WF_AMQP_URL", "WF_REDIS_URL", "WF_TOKEN", "WF_READ_TOKEN"];
 
 pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|_| !HIDDEN.contains(&name))

@@ -18,6 +18,7 @@ mod record;
 mod status;
 mod time;
 pub mod trace;
+mod transcript;
 mod value;
 
 pub use error::{ErrorCode, TaskError};
@@ -32,11 +33,12 @@ pub use model::{Budget, Dollars, Model, Provider, Usage};
 pub use packed::{Blob, Packed, Packer};
 pub use query::Query;
 pub use record::{
-    Archived, Batch, CHUNK_BYTES, Fingerprint, MapProgress, Opened, PAGE_ITEMS, Pause, Progress, Project,
-    RunSpec, RunState, SealedPage, Skip, Snapshot, SnapshotEntry, Tally, TaskRecord,
+    Archived, Batch, CHUNK_BYTES, Cause, Fingerprint, MapProgress, Opened, PAGE_ITEMS, Pause, Progress,
+    Project, RunSpec, RunState, SealedPage, Skip, Snapshot, SnapshotEntry, Tally, TaskRecord,
 };
 pub use status::{RunStatus, TaskStatus};
 pub use time::{Timestamp, format_duration};
+pub use transcript::Transcript;
 pub use value::{Object, Value};
 
 /// For `skip_serializing_if`: fields at their default take no room in the store.

@@ -47,6 +47,26 @@ pub struct RunSpec {
     /// It has tasks that take signals.
     #[serde(default, skip_serializing_if = "is_default")]
     pub listens: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub cause: Option<Box<Cause>>,
+}
+
+impl RunSpec {
+    /// What has started the run.
+    pub fn trigger(&self) -> &str {
+        self.cause.as_ref().map_or(if self.is_served { "api" } else { "manual" }, |cause| &cause.kind)
+    }
+}
+
+/// The trigger that has started a run.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Cause {
+    /// `cron`, `webhook`, `event` or `watch`
+    pub kind: String,
+    /// The name that its payload is kept under.
+    pub signal: Option<String>,
+    /// The workflows whose events have led to it, one after another.
+    pub chain: Vec<String>,
 }
 
 /// The runs of one `--each`, whether or not they have been started.

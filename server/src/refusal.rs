@@ -14,8 +14,24 @@ impl Refusal {
         Self(status, message.into())
     }
 
+    pub fn not_found(message: impl Into<String>) -> Self {
+        Self::new(StatusCode::NOT_FOUND, message)
+    }
+
     pub fn bad_request(message: impl Into<String>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
+    }
+}
+
+pub type Answered = Result<Response, Refusal>;
+
+pub fn ok(body: impl Into<Value>) -> Answered {
+    Ok(json(StatusCode::OK, &body.into()))
+}
+
+impl From<wf_backend::Error> for Refusal {
+    fn from(error: wf_backend::Error) -> Self {
+        Error::from(error).into()
     }
 }
 

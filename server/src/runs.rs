@@ -1,22 +1,24 @@
-//! `/api/runs`
+//! Submitting a run, and waiting for its result.
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use axum::{
-    body::Bytes,
-    extract::{
-        Path, Query, State,
-        rejection::{BytesRejection, QueryRejection},
-    },
+    Extension,
+    extract::{Query, State, rejection::QueryRejection},
     http::StatusCode,
     response::Response,
 };
 use serde::Deserialize;
 use tokio::time::{Instant, timeout_at};
-use wf_client::{Error, Listener, result_json};
-use wf_proto::{Object, RunId, RunStatus, limits};
+use wf_client::{Listener, result_json};
+use wf_proto::{Object, RunId, RunStatus, Value};
 
-use crate::{Refusal, Server, refusal::json};
+use crate::{
+    Refusal, Server,
+    access::Access,
+    refusal::{Answered, json},
+    request::{RawBody, Segments, Shared},
+};
 
 const LONGEST_WAIT: f64 = 24.0 * 60.0 * 60.0;
 /// The end of a run that the server did not submit is not announced to it.
@@ -60,27 +62,17 @@ async fn in_time<T>(
 }
 
 pub async fn submit(
-    State(server): State<Arc<Server>>,
+    State(server): Shared,
     patience: Result<Query<Patience>, QueryRejection>,
-    body: Result<Bytes, BytesRejection>,
-) -> Result<Response, Refusal> {
-    let deadline = deadline(patience)?;
-    let body = body.map_err(|rejection| match rejection.status() {
-        status @ StatusCode::PAYLOAD_TOO_LARGE => {
-            Refusal::new(status, limits::REQUEST_BYTES.refusal().message)
-        }
-        status => Refusal::new(status, rejection.body_text()),
-    })?;
-    let body = body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&body);
-    let Submit { workflow, params, run_id } = serde_json::from_slice(body).map_err(|error| {
-        Refusal::bad_request(format!(r#"{error}; send {{"workflow": NAME, "params": {{…}}}}"#))
-    })?;
+    body: RawBody,
+) -> Answered {
+    let (deadline, Submit { workflow, params, run_id }) = (deadline(patience)?, body.json()?);
     let served = server.workflows.get(&workflow).ok_or_else(|| {
-        let known = server.workflows.keys().cloned().collect::<Vec<_>>().join("`, `");
-        Refusal::new(
-            StatusCode::NOT_FOUND,
-            format!("this server has no workflow `{workflow}`; it has `{known}`"),
-        )
+        let known = match server.workflows.keys().cloned().collect::<Vec<_>>().join("`, `") {
+            none if none.is_empty() => "start it with the file, as in `wf server flow.yaml`".to_owned(),
+            names => format!("it has `{names}`"),
+        };
+        Refusal::not_found(format!("this server has no workflow `{workflow}`; {known}"))
     })?;
     let id = run_id
         .map_or_else(|| Ok(RunId::in_order(server.client.backend.store.now())), |id| RunId::for_new_run(&id))
@@ -88,23 +80,34 @@ pub async fn submit(
     let listener = server.endings.listen(&id);
     in_time(&id, deadline, async {
         let is_new = served.submit(&id, &params.unwrap_or_default()).await?;
-        let (status, response) = server.answer(&id, listener, deadline, is_new).await?;
+        let (status, result) = server.answer(&id, listener, deadline, is_new).await?;
         if is_new && status == RunStatus::Completed {
             served.note_completed();
         }
-        Ok(response)
+        Ok(respond(status, &result))
     })
     .await
 }
 
 pub async fn result(
-    State(server): State<Arc<Server>>,
-    Path(id): Path<String>,
+    State(server): Shared,
+    Extension(access): Extension<Access>,
+    Segments(id): Segments<String>,
     patience: Result<Query<Patience>, QueryRejection>,
-) -> Result<Response, Refusal> {
-    let id: RunId = id.parse().map_err(Refusal::bad_request)?;
-    let deadline = deadline(patience)?;
-    Ok(in_time(&id, deadline, server.answer(&id, server.endings.listen(&id), deadline, false)).await?.1)
+) -> Answered {
+    let (id, deadline): (RunId, _) = (id.parse().map_err(Refusal::bad_request)?, deadline(patience)?);
+    in_time(&id, deadline, async {
+        let (status, mut result) = server.answer(&id, server.endings.listen(&id), deadline, false).await?;
+        if access == Access::Read {
+            result = server.client.backend.mask(&id).await?.value(result);
+        }
+        Ok(respond(status, &result))
+    })
+    .await
+}
+
+fn respond(status: RunStatus, result: &Value) -> Response {
+    json(if status.has_ended() { StatusCode::OK } else { StatusCode::ACCEPTED }, result)
 }
 
 impl Server {
@@ -115,14 +118,12 @@ impl Server {
         mut listener: Listener<'_>,
         deadline: Instant,
         is_new: bool,
-    ) -> Result<(RunStatus, Response), Refusal> {
+    ) -> Result<(RunStatus, Value), Refusal> {
         let mut must_read = !is_new;
         let (status, body) = loop {
             let is_due = Instant::now() >= deadline || self.stopping.is_cancelled();
             if std::mem::replace(&mut must_read, true) {
-                let run = self.client.run(id).await?;
-                let run = run
-                    .ok_or_else(|| Refusal::new(StatusCode::NOT_FOUND, format!("there is no run `{id}`")))?;
+                let run = self.find(id).await?;
                 if is_due || run.state.status.has_ended() {
                     break (run.state.status, self.client.result(&run).await?);
                 }
@@ -131,13 +132,13 @@ impl Server {
             }
             let ending = timeout_at(deadline.min(Instant::now() + LOOK_EVERY), listener.next());
             if let Some(Ok(Some(outputs))) = self.stopping.run_until_cancelled(ending).await {
-                let outputs = self.client.backend.values.unpack(&outputs).await.map_err(Error::from)?;
+                let outputs = self.client.backend.values.unpack(&outputs).await?;
                 break (RunStatus::Completed, result_json(id, RunStatus::Completed, outputs, None));
             }
         };
         if !status.has_ended() {
-            self.client.backend.flush().await.map_err(Error::from)?;
+            self.client.backend.flush().await?;
         }
-        Ok((status, json(if status.has_ended() { StatusCode::OK } else { StatusCode::ACCEPTED }, &body)))
+        Ok((status, body))
     }
 }

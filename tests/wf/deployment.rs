@@ -116,6 +116,27 @@ fn what_compose_and_kubernetes_start_runs_a_workflow_on_own_servers() {
 }
 
 #[test]
+fn the_servers_of_compose_and_kubernetes_start_and_are_healthy() {
+    let (sandbox, compose) = (Sandbox::cluster(), compose_services(0, 0));
+    crate::examples::copy(&in_repository("examples"), &sandbox.project());
+    let manifest: Value = serde_saphyr::from_str(&read("ops/kubernetes/server.yaml")).unwrap();
+    let container = &manifest["spec"]["template"]["spec"]["containers"][0];
+    for arguments in [&compose["server"]["command"], &container["args"]] {
+        let address = format!("127.0.0.1:{}", free_port());
+        let local = |list: &Value| -> Vec<String> {
+            words(list)
+                .iter()
+                .map(|word| word.replace("0.0.0.0", "127.0.0.1").replace("127.0.0.1:8400", &address))
+                .collect()
+        };
+        let (arguments, probe) = (local(arguments), local(&container["readinessProbe"]["exec"]["command"]));
+        let server = sandbox.spawn(&Vec::from_iter(arguments.iter().map(String::as_str)));
+        server.hear("Log in: ");
+        assert!(Command::new(&probe[0]).args(&probe[1..]).status().unwrap().success());
+    }
+}
+
+#[test]
 fn compose_publishes_ports_on_loopback_only_and_none_of_a_worker() {
     let services = compose_services(0, 0);
     for (name, service) in services.as_object().unwrap() {

@@ -8,7 +8,7 @@ use crate::{
 };
 
 in_both_modes!(quickstart, answer, archive, enrich, label, shrink, planning_takes_each_of_its_three_routes);
-in_both_modes!(release_notes, triage, merge);
+in_both_modes!(release_notes, triage, merge, served);
 in_both_modes!(ask, report_is_announced_only_once_approved, review);
 
 pub fn copy(from: &Path, to: &Path) {
@@ -28,6 +28,15 @@ pub fn copy(from: &Path, to: &Path) {
 fn with_examples(sandbox: &Sandbox) -> &Sandbox {
     copy(&Path::new(env!("CARGO_MANIFEST_DIR")).join("examples"), &sandbox.project().join("examples"));
     sandbox
+}
+
+fn served(sandbox: Sandbox) {
+    with_examples(&sandbox)
+        .wf(&["run", "examples/served.yaml", "--param", "pages=3"])
+        .exits(3)
+        .says("Send 600 words to the team?");
+    sandbox.wf(&["approve", "last"]).exits(0);
+    sandbox.wf(&["resume", "last"]).exits(0).prints(": 600 words");
 }
 
 #[test]

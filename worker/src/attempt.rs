@@ -71,6 +71,7 @@ pub struct Pending {
     pub uploads: Vec<tempfile::TempDir>,
     /// The names of the outputs whose file is older than the task.
     pub untouched: wf_proto::Value,
+    pub transcript: wf_proto::Transcript,
 }
 
 /// What a stopped attempt ends with. It is never reported.

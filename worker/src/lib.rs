@@ -21,6 +21,7 @@ mod session;
 mod shell;
 mod step;
 mod tools;
+mod transcript;
 mod workspace;
 
 use std::{

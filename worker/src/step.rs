@@ -39,6 +39,7 @@ impl Attempt<'_> {
             }
             _ => {}
         }
+        self.keep_transcript(&outcome, &mut left.also);
         let is_over = matches!(
             outcome,
             Outcome::Completed { .. } | Outcome::Skipped { .. } | Outcome::Opened(_) | Outcome::Chose { .. }

@@ -29,6 +29,19 @@ properties:
     <<: *closed
     description: The most that model calls may use, with those of nested workflows, retries and resumes.
     properties: {usd: {type: [number, string], minimum: 0}, tokens: {type: integer, minimum: 1}}
+  triggers:
+    description: What starts a run while `wf server` serves this file.
+    type: array
+    items:
+      <<: *closed
+      properties:
+        cron: {type: string, description: "Minute, hour, day, month and weekday, as in `30 6 * * MON-FRI`."}
+        timezone: {type: string, description: "For `cron`, as in `Europe/Berlin`. The default is UTC."}
+        webhook: {type: string, description: "The last part of its URL, and the event that `webhook` inputs get."}
+        secret: {type: string, description: "For `webhook`, the environment variable that holds the key of its signatures."}
+        event: {type: string, description: The type of an event or the name of a signal from another run.}
+        watch: *words
+        params: {type: object}
   hooks:
     <<: *closed
     description: Tasks, by id, that run before all others, after success, or after failure.

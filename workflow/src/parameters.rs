@@ -40,6 +40,30 @@ impl Graph {
         values.ok().filter(|_| problems.is_empty()).ok_or_else(|| problems.join("\n"))
     }
 
+    /// The JSON Schema of what [`Graph::bind`] takes. It tells no sensitive default.
+    pub fn parameter_schema(&self) -> Value {
+        let properties = self.parameters.iter().map(|parameter| {
+            let declared = parameter.schema.as_ref().and_then(|schema| schema.document().as_object());
+            let mut schema = declared.cloned().unwrap_or_default();
+            let default = Some(parameter.default.clone()).filter(|_| !parameter.sensitive);
+            let notes = [
+                ("description", parameter.description.as_deref().into()),
+                ("default", default.unwrap_or_default()),
+                ("writeOnly", parameter.sensitive.then_some(true).into()),
+            ];
+            let notes = notes.into_iter().filter(|(_, note): &(_, Value)| !note.is_null());
+            schema.extend(notes.map(|(key, note)| (key.into(), note)));
+            (&*parameter.name, schema.into())
+        });
+        let required = self.parameters.iter().filter(|parameter| parameter.required);
+        Value::object([
+            ("type", "object".into()),
+            ("properties", Value::object(properties)),
+            ("required", required.map(|parameter| Value::from(parameter.name.clone())).collect()),
+            ("additionalProperties", false.into()),
+        ])
+    }
+
     /// For a nested workflow. An absent input is null, and leaves its parameter to the default.
     pub(crate) fn bind_inputs(&self, inputs: &Object) -> Result<Object, Vec<(usize, String)>> {
         let given = self.parameters.iter().map(|parameter| {

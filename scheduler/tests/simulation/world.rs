@@ -119,6 +119,7 @@ impl World {
             reloaded_at: Timestamp(0),
             retention: None,
             listens: false,
+            cause: None,
         };
         let mut stored = Stored::new("run".parse::<RunId>().unwrap(), spec, self.state.clone(), pages);
         self.records

@@ -230,7 +230,7 @@ else:
 #[test]
 fn mcp_sdk() {
     let python =
-        std::env::var("WF_TEST_MCP_PYTHON").expect("`ops/test` installs the SDK, and names its Python");
+        std::env::var("WF_TEST_CLIENT_PYTHON").expect("`ops/test` installs the SDK, and names its Python");
     let (_server, port) = serve(&format!("exec '{python}' -c '{MCP_SERVER}' $PORT"));
     for sandbox in both_modes() {
         let settings = format!(

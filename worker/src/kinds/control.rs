@@ -103,8 +103,23 @@ impl Attempt<'_> {
                 .collect(),
         };
         let (mut txn, mut reached) = (Txn::default(), Vec::new());
+        if let Some(pattern) = pattern.filter(|_| named.is_none()) {
+            let fields = [
+                ("id", parcel.id(self).into()),
+                ("event_type", name.into()),
+                ("payload", parcel.mask.value(payload.clone())),
+                ("run_id", self.run.as_str().into()),
+                ("workflow", pattern.into()),
+            ];
+            txn.emit(layout::broadcasts(), &Value::object(fields));
+        }
         for id in candidates.iter().filter_map(|id| id.parse::<RunId>().ok()) {
             match self.stored(|| backend.run(&id)).await? {
+                // It keeps the payload that started it; this one starts another run.
+                Some((spec, _))
+                    if named.is_none()
+                        && spec.cause.as_ref().is_some_and(|cause| cause.signal.as_deref() == Some(name)) => {
+                }
                 Some((spec, state))
                     if pattern.is_none_or(|pattern| path_matches(pattern, &spec.workflow))
                         && (named.is_some() || !state.status.has_ended()) =>
@@ -152,7 +167,7 @@ impl Attempt<'_> {
             ("timestamp", self.now().to_string().into()),
         ];
         let mut txn = Txn::default();
-        txn.emit(&Value::object(fields.clone()));
+        txn.emit(layout::emitted(), &Value::object(fields.clone()));
         let event = self.delivered(key, fields, txn).await?;
         self.worker
             .queue

@@ -78,7 +78,7 @@ impl Attempt<'_> {
             ("attempt", self.site.attempt.into()),
             ("started_at", spec.created_at.to_string().into()),
             ("parent_run", parent.map(|id| id.to_string()).into()),
-            ("trigger", if spec.is_served { "api" } else { "manual" }.into()),
+            ("trigger", spec.trigger().into()),
         ];
         Ok(only(&given.texts_or("include", &all.each_ref().map(|(name, _)| *name)), all))
     }

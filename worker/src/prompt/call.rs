@@ -47,7 +47,10 @@ impl Caller<'_> {
         if request.model.provider != Provider::Command {
             wf_connectors::model::prepare(&request.model)?;
         }
-        let mut refused = String::new();
+        let (mut refused, mask) = (String::new(), self.attempt.log.mask());
+        if !self.is_aside {
+            self.attempt.pending().transcript.set_request(request, &mask);
+        }
         loop {
             let permit = match self
                 .attempt
@@ -90,7 +93,12 @@ impl Caller<'_> {
                 .await
                 .transpose()?;
             match answered {
-                Ok(()) => return Ok(Ok(self.noted(request, self.masked(reply), took))),
+                Ok(()) => {
+                    if !self.is_aside {
+                        self.attempt.pending().transcript.add_answer(&reply.answer, &mask);
+                    }
+                    return Ok(Ok(self.noted(request, self.masked(reply), took)));
+                }
                 Err(Failure { error, .. }) if error.code == ErrorCode::RateLimit => {
                     self.attempt.log.note(&error.message);
                     refused = format!(" ({})", wf_proto::first_line(&error.message));

@@ -161,22 +161,6 @@ impl Lowering {
         entries.first().copied()
     }
 
-    /// Keys of the language that this version cannot honour are refused, never ignored.
-    pub(super) fn refuse_unavailable(&mut self, fields: &mut Fields<'_>, keys: &[&'static str]) {
-        for &key in keys {
-            if let Some(entry) = fields.entry(key) {
-                fields.asked.push(key);
-                if !matches!(entry.value.shape, Shape::Scalar(wf_proto::Value::Bool(false))) {
-                    self.unavailable::<()>(entry.key_span, key);
-                }
-            }
-        }
-    }
-
-    pub(super) fn unavailable<T>(&mut self, span: Span, word: &str) -> Option<T> {
-        self.fail(span, format!("`{word}` is not available in this version of wf"), "remove it")
-    }
-
     /// The declarations of a list or of a mapping, without those whose name was taken before.
     pub(super) fn named<'t>(&mut self, tree: Option<&'t Tree>, what: &'static str) -> Vec<Named<'t>> {
         let mut all: indexmap::IndexMap<Name, Named<'t>> = indexmap::IndexMap::new();

@@ -275,15 +275,7 @@ impl Lowering {
         let encoding = self.encoding(fields);
         let checksum = self.templated_field(at, fields, "checksum");
         let max_size = self.size(fields, "max_size");
-        if let Some((true, entry)) = self.flag(fields, "watch").zip(fields.entry("watch")) {
-            let diagnostic =
-                Diagnostic::warning("nothing in this version of wf starts a run when a file changes");
-            self.diagnostics.push(
-                diagnostic
-                    .at(entry.key_span)
-                    .help("`wf resume --changed` redoes the tasks whose files have changed"),
-            );
-        }
+        let is_watched = self.flag(fields, "watch").unwrap_or(false);
         let source = self.text(main, "a file's path")?;
         let path = self.template(at, &source, main.span, false)?;
         if let Some(fixed) = path.fixed().filter(|_| !beside.is_optional())
@@ -295,6 +287,6 @@ impl Lowering {
         }
         let [is_confined, is_made] =
             ["is_confined", "is_made"].map(|key| self.translated(fields, key).unwrap_or(false));
-        Some(FileSource { path, encoding, checksum, max_size, is_confined, is_made })
+        Some(FileSource { path, encoding, checksum, max_size, is_confined, is_made, is_watched })
     }
 }

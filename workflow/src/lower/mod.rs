@@ -24,6 +24,7 @@ mod spending;
 mod task;
 mod test_file;
 mod text;
+mod triggers;
 mod workflow;
 mod worktree;
 

@@ -150,7 +150,7 @@ impl Lowering {
                 graph.tasks = this.tasks(node, fields);
                 graph.outputs = this.workflow_outputs(At(node, Stage::Close), fields.take("outputs"));
                 graph.budget = this.budget(fields).unwrap_or_default();
-                this.refuse_unavailable(fields, &["triggers"]);
+                graph.triggers = this.triggers(node, &graph, fields.take("triggers"));
                 this.mapping(fields.take("hooks")?, "`hooks`", |this, fields| {
                     for (key, role) in [
                         ("on_start", Role::OnStart),

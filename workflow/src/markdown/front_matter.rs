@@ -11,8 +11,19 @@ use crate::{
     tree::{Entry, Shape, Tree},
 };
 
-const KEYS: [&str; 10] =
-    ["type", "title", "name", "description", "tags", "parameters", "outputs", "model", "defaults", "budget"];
+const KEYS: [&str; 11] = [
+    "type",
+    "title",
+    "name",
+    "description",
+    "tags",
+    "parameters",
+    "outputs",
+    "model",
+    "defaults",
+    "budget",
+    "triggers",
+];
 
 #[derive(Default)]
 pub struct FrontMatter {

@@ -221,5 +221,5 @@ pub fn workflow<'t>(
         .with("metadata", metadata)
         .with("parameters", Tree::list(span, writer.parameters()))
         .with("tasks", Tree::list(span, tasks));
-    ["defaults", "budget"].into_iter().fold(workflow, copy)
+    ["defaults", "budget", "triggers"].into_iter().fold(workflow, copy)
 }

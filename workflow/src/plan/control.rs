@@ -29,6 +29,9 @@ pub struct Graph {
     pub on_failure: Option<NodeId>,
     #[serde(skip_serializing_if = "wf_proto::is_default")]
     pub budget: Budget,
+    /// Only those of the root start anything.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub triggers: Vec<super::Trigger>,
     #[serde(skip)]
     by_id: OnceLock<HashMap<Name, NodeId>>,
 }

@@ -110,6 +110,16 @@ impl Node {
         self.outputs_of_kind(OutputKind::Stream).any(|(_, stream)| stream.get("on_chunk").is_some())
     }
 
+    /// The names of the signals that it takes. `None` stands for one that a template gives.
+    pub fn signals(&self) -> impl Iterator<Item = Option<String>> {
+        self.inputs.iter().flat_map(Input::and_inner).filter_map(|input| {
+            let used = input.of_kind(InputKind::Webhook)?;
+            Some(used.get("event_type").map_or(Some(input.name.to_string()), |_| {
+                used.fixed("event_type").map(|name| name.to_string())
+            }))
+        })
+    }
+
     /// Whether it may wait for a signal.
     pub fn listens(&self) -> bool {
         self.input_kinds().any(|used| used.kind == InputKind::Webhook)

@@ -14,6 +14,7 @@ mod route;
 mod section;
 mod spending;
 mod step;
+mod trigger;
 mod wiring;
 mod worktree;
 
@@ -45,6 +46,7 @@ pub use self::{
     section::{Choices, Section, SectionRole},
     spending::{Cache, Cached, Flags},
     step::{Function, OutputSchema, Parser, Prompt, PromptText, Shell, Step},
+    trigger::{Occasion, Schedule, Trigger},
     wiring::{Aggregate, Encoding, FileOutput, FileSource, Input, Output, Parameter, Rule, Source, Test},
     worktree::{Merge, Repository, Worktree},
 };

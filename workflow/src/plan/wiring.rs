@@ -98,6 +98,9 @@ pub struct FileSource {
     /// The run writes it, so a change is no edit.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_made: bool,
+    /// A change starts a run, where something watches.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub is_watched: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]

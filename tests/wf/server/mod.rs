@@ -1,5 +1,9 @@
 //! `wf server`
 
+mod api;
+mod clients;
+mod triggers;
+
 use rustix::process::Signal;
 
 use crate::support::{Process, Sandbox, Value, assert_subset, json, server::send};
@@ -41,8 +45,12 @@ impl Api {
     }
 
     fn serve(sandbox: &Sandbox, flow: &str) -> Self {
-        let process = sandbox.flow(flow).spawn(&["server", "flow.yaml", "--listen", "127.0.0.1:0"]);
-        process.hear("Serving greet at");
+        Self::with(sandbox.flow(flow), &["flow.yaml"])
+    }
+
+    fn with(sandbox: &Sandbox, arguments: &[&str]) -> Self {
+        let process = sandbox.spawn(&[&["server", "--listen", "127.0.0.1:0"], arguments].concat());
+        process.hear("To read only: ");
         let after = |mark| process.stderr().split_once(mark).unwrap().1.lines().next().unwrap().to_owned();
         Self { address: after("http://"), token: after("Token: "), process }
     }
@@ -51,6 +59,24 @@ impl Api {
         let (status, body) =
             send(method, &self.address, path, &format!("authorization: Bearer {}", self.token), body);
         (status, serde_json::from_str(&body).unwrap_or_else(|_| panic!("{status} {body}")))
+    }
+
+    fn get(&self, path: &str) -> Value {
+        let (status, body) = self.ask("GET", &format!("/api/{path}"), "");
+        assert!(status < 300, "{path}: {status} {body}");
+        body
+    }
+
+    fn post(&self, path: &str, body: Value) -> Value {
+        let (status, body) = self.ask("POST", &format!("/api/{path}"), &body.to_string());
+        assert!(status < 300, "{path}: {status} {body}");
+        body
+    }
+
+    fn read_token(&self) -> String {
+        self.process.hear("\nTo read only: ");
+        let said = self.process.stderr();
+        said.rsplit_once("#token=").unwrap().1.lines().next().unwrap().to_owned()
     }
 
     /// The run's id is the name.

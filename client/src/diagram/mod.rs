@@ -1,19 +1,21 @@
 //! A workflow as boxes and arrows. A task that runs many times, as in a map, is one box with counts.
 
+mod describe;
+mod layout;
 mod sections;
 mod svg;
 mod text;
 
 use std::collections::{BTreeMap, HashMap};
 
-use wf_client::TaskView;
 use wf_proto::{NodeId, TaskStatus};
 use wf_workflow::{
     Expression, Plan,
     plan::{Body, EdgeKind, Graph, Machine, SectionRole, child_path},
 };
 
-use crate::{commands::dry_run::describe, terminal::one_line};
+pub use self::describe::describe;
+use crate::{TaskView, one_line};
 
 const WIDEST_TEXT: usize = 44;
 
@@ -26,6 +28,7 @@ pub struct Diagram {
 }
 
 struct Shape {
+    node: Option<NodeId>,
     lines: Vec<String>,
     /// It chooses or joins others, and does no work.
     is_control: bool,
@@ -144,6 +147,7 @@ impl Builder<'_> {
             .map(|(index, line)| one_line(line, if index == 0 { 200 } else { WIDEST_TEXT }))
             .collect();
         self.diagram.boxes.push(Shape {
+            node: Some(task),
             lines,
             is_control: matches!(node.body, Body::Choice(_) | Body::Join(_))
                 || node.is(|section| section.role != SectionRole::Work),
@@ -218,6 +222,7 @@ impl Builder<'_> {
                 match state.task {
                     Some(task) => drop(self.task(&name, task)),
                     None => self.diagram.boxes.push(Shape {
+                        node: None,
                         lines: vec![one_line(&name, 200)],
                         is_control: true,
                         status: None,

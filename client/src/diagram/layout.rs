@@ -1,10 +1,12 @@
-//! SVG, laid out in waves from the top. An arrow that passes a wave gets a gap of its own in it.
+//! Where boxes and arrows go: in waves from the top. An arrow that passes a wave gets a gap of its own in it.
+
+use wf_proto::Value;
 
 use super::{Arrow, Diagram};
 
 /// Of the monospaced font at 12 px.
 const LETTER: f64 = 7.3;
-const LINE: f64 = 16.0;
+pub const LINE: f64 = 16.0;
 const PADDING: f64 = 10.0;
 const GAP: f64 = 24.0;
 const BETWEEN_WAVES: f64 = 56.0;
@@ -13,17 +15,28 @@ const LONGEST_ROUTED: usize = 12;
 
 /// A box, or a gap for an arrow. `x` is its middle.
 #[derive(Default)]
-struct Place {
+pub struct Place {
     wave: usize,
-    width: f64,
-    height: f64,
+    pub width: f64,
+    pub height: f64,
     above: Vec<usize>,
-    x: f64,
-    y: f64,
+    pub x: f64,
+    pub y: f64,
 }
 
-fn escape(text: &str) -> String {
-    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;").replace(['\u{fffe}', '\u{ffff}'], "")
+/// The way of an arrow.
+pub struct Way {
+    /// As SVG writes it, from the top.
+    pub path: String,
+    pub points_up: bool,
+    pub label_at: (f64, f64),
+}
+
+pub struct Layout {
+    pub size: (f64, f64),
+    /// Those of the boxes come first.
+    pub places: Vec<Place>,
+    pub ways: Vec<Way>,
 }
 
 fn width(text: &str) -> f64 {
@@ -104,15 +117,9 @@ impl Diagram {
         (places, routes)
     }
 
-    pub fn to_svg(&self) -> String {
+    pub(super) fn layout(&self) -> Layout {
         let (mut places, routes) = self.places();
-        let (wide, high) = arrange(&mut places);
-        let mut parts = vec![
-            format!(r#"<svg xmlns="http://www.w3.org/2000/svg" width="{wide:.0}" height="{high:.0}" viewBox="0 0 {wide:.0} {high:.0}" font-family="monospace" font-size="12" text-anchor="middle">"#),
-            format!(r#"<title>{}</title><rect width="100%" height="100%" fill="white"/>"#, escape(&self.title)),
-            r#"<marker id="tip" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="8" markerHeight="8" orient="auto-start-reverse"><path d="M0 0L8 4L0 8z" fill="dimgray"/></marker>"#.to_owned(),
-        ];
-        let mut labels = Vec::new();
+        let (size, mut ways) = (arrange(&mut places), Vec::new());
         for (arrow, route) in self.arrows.iter().zip(&routes) {
             let (top, gap) = (&places[route[0]], &places[route[1]]);
             // Arrows meet a box on the side that they come from, so that they stay apart.
@@ -137,28 +144,45 @@ impl Diagram {
                 (x, y) = (to_x, to_y + next.height);
                 path += &if is_box { String::new() } else { format!("V{y:.0}") };
             }
-            let tip = if route[0] == arrow.from { "marker-end" } else { "marker-start" };
-            let dashes = if arrow.is_dashed { r#" stroke-dasharray="4 3""# } else { "" };
-            parts.push(format!(
-                r#"<path d="{path}" fill="none" stroke="dimgray" {tip}="url(#tip)"{dashes}/>"#
-            ));
-            if !arrow.label.is_empty() {
-                labels.push(format!(r#"<text x="{:.0}" y="{:.0}" stroke="white" stroke-width="4" paint-order="stroke">{}</text>"#, gap.x, gap.y + 12.0, escape(&arrow.label)));
-            }
+            ways.push(Way { path, points_up: route[0] != arrow.from, label_at: (gap.x, gap.y + 12.0) });
         }
-        for (shape, Place { x, y, width, height, .. }) in self.boxes.iter().zip(&places) {
-            let (left, corner) = (x - width / 2.0, if shape.is_control { 18 } else { 3 });
-            parts.push(format!(r#"<rect x="{left:.0}" y="{y:.0}" width="{width:.0}" height="{height:.0}" rx="{corner}" fill="{}" stroke="dimgray"/>"#, shape.fill()));
-            for (index, line) in shape.lines_with_group().iter().enumerate() {
-                let weight = if index == 0 { r#" font-weight="bold""# } else { "" };
-                parts.push(format!(
-                    r#"<text x="{x:.0}" y="{:.0}"{weight}>{}</text>"#,
-                    y + (index + 1) as f64 * LINE + 1.0,
-                    escape(line)
-                ));
-            }
+        Layout { size, places, ways }
+    }
+
+    /// For a page that draws it. A task's box has a last line to spare, for how it stands.
+    pub fn into_json(mut self) -> Value {
+        for shape in &mut self.boxes {
+            (shape.lines, shape.groups) = (shape.lines_with_group(), Vec::new());
+            shape.lines.extend(shape.node.map(|_| " ".repeat(18)));
         }
-        parts.extend(labels);
-        parts.join("\n") + "\n</svg>\n"
+        let Layout { size, places, ways } = self.layout();
+        let whole = |number: f64| Value::from(number.round() as u64);
+        let boxes = self.boxes.iter().zip(&places).map(|(shape, place)| {
+            Value::object([
+                ("node", shape.node.into()),
+                ("lines", shape.lines.iter().map(|line| Value::from(line.trim_end())).collect()),
+                ("is_control", shape.is_control.into()),
+                ("x", whole(place.x - place.width / 2.0)),
+                ("y", whole(place.y)),
+                ("width", whole(place.width)),
+                ("height", whole(place.height)),
+            ])
+        });
+        let arrows = self.arrows.iter().zip(ways).map(|(arrow, way)| {
+            Value::object([
+                ("path", way.path.into()),
+                ("points_up", way.points_up.into()),
+                ("is_dashed", arrow.is_dashed.into()),
+                ("label", arrow.label.as_str().into()),
+                ("x", whole(way.label_at.0)),
+                ("y", whole(way.label_at.1)),
+            ])
+        });
+        Value::object([
+            ("width", whole(size.0)),
+            ("height", whole(size.1)),
+            ("boxes", boxes.collect()),
+            ("arrows", arrows.collect()),
+        ])
     }
 }
