@@ -1,11 +1,15 @@
 //! `wf run --watch`
 
-use std::path::PathBuf;
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use wf_client::{FileWatch, Restless, Result, Submission};
-use wf_proto::{Packer, Resume, RunId};
+use wf_proto::{Fingerprint, Packer, Resume, RunId};
+use wf_workflow::plan::{Step, module_files};
 
-use super::{Invocation, resume, run};
+use super::{Invocation, resume, run, shown};
 use crate::{
     args::RunArgs,
     exit::Exit,
@@ -30,18 +34,27 @@ impl Watched {
     }
 }
 
-/// The files that tasks are known to read, whose change redoes just those; and the files of `watch` triggers, which any task may read.
-fn watched(args: &RunArgs, Submission { plan, root, rows, .. }: &Submission) -> [Watched; 3] {
-    let own = std::iter::once(wf_client::workflow_file(&args.file)).chain(args.params_files.iter().cloned());
-    let own = own.map(|file| {
-        (
-            PathBuf::new(),
-            file.join(if file.is_dir() { "**/*" } else { "" }).components().as_path().display().to_string(),
-        )
+/// The files of the workflow and its watched inputs, whose change redoes just the tasks that it touches; and those of
+/// `watch` triggers, which any task may read.
+fn watched(args: &RunArgs, Submission { plan, root, rows, warnings, .. }: &Submission) -> [Watched; 3] {
+    let modules = plan.nodes.iter().enumerate().flat_map(|(id, node)| match node.step() {
+        Some(Step::Function(function)) => {
+            module_files(&function.module, &[&root.join(plan.folder(id)), root])
+        }
+        _ => Vec::new(),
     });
+    let read =
+        warnings.files().map(Path::to_owned).chain([args.file.clone()]).chain(args.params_files.clone());
+    let own: BTreeSet<String> =
+        read.chain(modules).filter(|file| file.is_file()).map(|file| shown(&file)).collect();
+    let own = own.into_iter().map(|file| (PathBuf::new(), file));
     let triggers =
         plan.root().triggers.iter().flat_map(|trigger| FileWatch::of_trigger(plan, root, &trigger.on));
     [own.collect(), FileWatch::of_inputs(plan, root, &rows[0]), triggers.collect()].map(Watched::new)
+}
+
+fn fingerprints(submission: &Submission) -> Vec<Fingerprint> {
+    submission.plan.nodes.iter().map(|node| node.fingerprint).collect()
 }
 
 /// As `wf resume --changed`. `None` if there is no such run, since it could not start.
@@ -65,8 +78,7 @@ pub async fn watch(invocation: &Invocation, args: &RunArgs) -> Result<Exit> {
     let (mut signals, mut restless) = (StopSignals::listen()?, Restless::default());
     loop {
         let mut files = watched(args, &submission);
-        let (settings, has_markers) =
-            (submission.settings.clone(), submission.plan.root().document().is_some());
+        let (settings, as_run) = (submission.settings.clone(), fingerprints(&submission));
         let ended = match redo(invocation, args, &id, &submission).await.transpose() {
             Some(ended) => ended,
             None => run::start(invocation, args, id.clone(), submission).await,
@@ -75,10 +87,6 @@ pub async fn watch(invocation: &Invocation, args: &RunArgs) -> Result<Exit> {
             Ok(Exit::Interrupted) => return Ok(Exit::Interrupted),
             Ok(_) => {}
             Err(error) => terminal::print_error(&error),
-        }
-        if has_markers && !settings.library.choices.has_no_markers {
-            // The run has written to its own document.
-            files[0].has_changed().await;
         }
         let subjects: Vec<String> =
             files.iter().map(|watched| watched.0.subject()).filter(|it| !it.is_empty()).collect();
@@ -101,6 +109,14 @@ pub async fn watch(invocation: &Invocation, args: &RunArgs) -> Result<Exit> {
                 id = RunId::random();
             }
             match restless.allows(came_during_run).then(|| run::prepare(invocation, args)) {
+                // The run has only added its markers to its document.
+                Some(Ok(same))
+                    if came_during_run
+                        && changed == (true, false, false)
+                        && fingerprints(&same) == as_run =>
+                {
+                    _ = restless.allows(false)
+                }
                 Some(Ok(submission)) => break submission,
                 Some(Err(error)) => terminal::print_error(&error),
                 None => terminal::warn(Restless::NOTE),

@@ -35,6 +35,8 @@ pub struct Catalog {
     epoch: u64,
     seen_until: Timestamp,
     revisions: Cursor,
+    /// Kept here, so that a refresh that is given up loses none.
+    changed: Vec<Run>,
 }
 
 #[derive(Default)]
@@ -61,7 +63,7 @@ impl Catalog {
             revisions = backend.store.end_of(&layout::revisions()).await?;
             backend.newest_runs(usize::MAX).await?.into_iter().chain(self.known.keys().cloned()).collect()
         };
-        let mut changed = Vec::new();
+
         for ids in Vec::from_iter(ids).chunks(RUNS_AT_ONCE) {
             for (id, run) in ids.iter().zip(try_join_all(ids.iter().map(|id| client.run(id))).await?) {
                 let earlier = self.known.remove(id).and_then(|at| self.runs.remove(&(at, id.clone())));
@@ -70,14 +72,14 @@ impl Catalog {
                     && Some(self.add(&run)) != earlier.map(|brief| brief.stamp)
                     && !is_first
                 {
-                    changed.push(run);
+                    self.changed.push(run);
                 }
             }
             // An embedded engine shares this thread.
             tokio::task::yield_now().await;
         }
         (self.epoch, self.seen_until, self.revisions) = (epoch, began, revisions);
-        Ok(changed)
+        Ok(std::mem::take(&mut self.changed))
     }
 
     fn add(&mut self, Run { id, spec, state }: &Run) -> u64 {

@@ -79,6 +79,13 @@ impl Client {
 
     /// The paths that `name` means in the run, whose workflow is now `plan`: a path, a templated id, or the calls of a fallback or tool.
     pub async fn paths_named(&self, run: &Run, plan: &Plan, name: &str) -> Result<Vec<String>> {
+        // The usual name needs none of a large run's other records.
+        let lineage = std::iter::successors(Some(name), |inner| parent_path(inner)).map(str::to_owned);
+        let own = self.backend.some_tasks(&run.id, lineage.collect()).await?;
+        let node = plan.locate(name, &own).and_then(|mut chain| chain.pop());
+        if own.contains_key(name) && node.is_some_and(|(_, node)| plan.nodes[node].called.is_none()) {
+            return Ok(vec![name.to_owned()]);
+        }
         let records = self.backend.tasks(&run.id).await?;
         let call = format!(":{name}");
         let named = records

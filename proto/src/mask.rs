@@ -17,12 +17,7 @@ const LONGEST_SHORTENED: usize = 2000;
 
 /// For quoting a value in a message. By the mark that this leaves, a [`Mask`] finds a secret that was cut in two.
 pub fn shorten(text: &str, most_bytes: usize) -> String {
-    cut(text, most_bytes.min(LONGEST_SHORTENED))
-}
-
-/// Likewise, at any length. Of a secret, a [`Mask`] finds no longer start than `shorten` leaves.
-pub(crate) fn cut(text: &str, most_bytes: usize) -> String {
-    let kept = &text[..text.floor_char_boundary(most_bytes)];
+    let kept = &text[..text.floor_char_boundary(most_bytes.min(LONGEST_SHORTENED))];
     if kept.len() < text.len() { format!("{kept}{CUT}") } else { text.to_owned() }
 }
 

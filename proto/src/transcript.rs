@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Mask, Timestamp, Value, is_default,
-    mask::cut,
     model::{Answer, Message, Request},
     shorten,
 };
@@ -77,7 +76,7 @@ impl Transcript {
 
     /// A request holds the whole conversation so far.
     pub fn set_request(&mut self, request: &Request, mask: &Mask) {
-        let long = |text: &str| cut(&mask.text(text), PROMPT_BYTES);
+        let long = |text: &str| mask.text(text);
         self.turns = request.system.iter().map(|system| turn("system", &long(system), None)).collect();
         for message in &request.messages {
             match message {
@@ -91,13 +90,25 @@ impl Transcript {
         }
     }
 
+    /// Not for a workflow with sensitive values: no mask would know a long part of one.
+    pub fn shorten_turns(&mut self) {
+        for turn in &mut self.turns {
+            if let Some(text) = turn.at("text").as_str().filter(|text| text.len() > PROMPT_BYTES) {
+                let short = format!("{}…", &text[..text.floor_char_boundary(PROMPT_BYTES)]).into();
+                *turn = Value::object(
+                    turn.fields().map(|(name, value)| (&**name, value.clone())).chain([("text", short)]),
+                );
+            }
+        }
+    }
+
     pub fn add_answer(&mut self, answer: &Answer, mask: &Mask) {
         let calls = answer.calls.iter().map(|call| {
             let arguments = shorten(&mask.text(&call.arguments), usize::MAX);
             Value::object([("name", call.name.as_str().into()), ("arguments", arguments.into())])
         });
         let calls = (!answer.calls.is_empty()).then(|| ("calls", calls.collect()));
-        self.turns.push(turn("model", &cut(&mask.text(&answer.text), PROMPT_BYTES), calls));
+        self.turns.push(turn("model", &mask.text(&answer.text), calls));
     }
 }
 

@@ -33,12 +33,16 @@ impl Attempt<'_> {
             || node.input_kinds().any(|used| used.kind == InputKind::Pii);
         if transcript.is_withheld {
             transcript.turns.clear();
-        } else {
+        // Sensitive inputs are masked only once all inputs are there.
+        } else if !self.plan.has_sensitive || self.context.inputs().len() == node.inputs.len() {
             let root = self.context.root();
             let items = node.reads.start.locals.iter().filter(|(_, local)| matches!(local, Local::Item(_)));
             let items = items.filter_map(|(name, _)| Some((&**name, root.get(name)?)));
             let inputs = self.context.inputs().iter().map(|(name, value)| (&**name, value));
             transcript.set_inputs(items.chain(inputs), &mask);
+        }
+        if !self.plan.has_sensitive {
+            transcript.shorten_turns();
         }
         transcript.error = error.map(|error| wf_proto::shorten(&mask.text(&error.message), usize::MAX));
         if transcript != Transcript::default() || self.site.attempt > 1 {

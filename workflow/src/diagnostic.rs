@@ -93,6 +93,11 @@ pub struct Diagnostics {
 }
 
 impl Diagnostics {
+    /// Those that were read to find them.
+    pub fn files(&self) -> impl Iterator<Item = &std::path::Path> {
+        self.sources.names().map(std::path::Path::new).filter(|file| file.is_file())
+    }
+
     pub(crate) fn push(&mut self, diagnostic: Diagnostic) {
         self.errors += usize::from(!diagnostic.is_warning);
         self.found.push(diagnostic);

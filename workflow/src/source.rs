@@ -50,6 +50,10 @@ impl Sources {
         span
     }
 
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|file| file.name.as_str())
+    }
+
     pub fn file(&self, span: Span) -> &SourceFile {
         &self.0[span.file]
     }

@@ -98,18 +98,18 @@ impl FileWatch {
 }
 
 impl Armed {
-    pub(super) fn file_watch(&self) -> FileWatch {
+    pub(super) fn watched(&self) -> Vec<(PathBuf, String)> {
         let (Served { plan, root, .. }, on) = (&*self.served, &self.trigger.on);
         let mut patterns = FileWatch::of_trigger(plan, root, on);
         if let Occasion::Watch(_) = on {
             let parameters = plan.root().bind(&self.trigger.params).unwrap_or_default();
             patterns.extend(FileWatch::of_inputs(plan, root, &parameters));
         }
-        FileWatch::new(patterns)
+        patterns
     }
 
     pub(super) async fn follow_files(&self, overrides: &Overrides) -> Result<Infallible> {
-        let (mut watch, mut restless, mut seen) = (self.file_watch(), Restless::default(), None);
+        let (mut watch, mut restless, mut seen) = (FileWatch::new(self.watched()), Restless::default(), None);
         let mut follows_run = false;
         loop {
             let files = watch.settled().await;

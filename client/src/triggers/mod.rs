@@ -23,6 +23,8 @@ pub struct Armed {
     pub served: Arc<Served>,
     pub trigger: Trigger,
     key: String,
+    /// Deliveries take turns, or each would repeat its write for every other.
+    delivering: tokio::sync::Mutex<()>,
 }
 
 /// This is a stored format.
@@ -73,7 +75,7 @@ impl Armed {
         let arm = |trigger: Trigger| {
             let identity = (&graph.name, trigger.on.kind(), trigger.on.subject(), &trigger.params);
             let key = format!("{:016x}", Hash::short(&codec::encode(&identity)));
-            Self { served: served.clone(), trigger, key }
+            Self { served: served.clone(), trigger, key, delivering: Default::default() }
         };
         triggers.into_iter().map(arm).collect()
     }
@@ -161,7 +163,8 @@ impl Armed {
 
     /// For a webhook. A `delivery` that has a run gets no other.
     pub async fn deliver(&self, delivery: &str, payload: &Value) -> Result<Fired> {
-        let (run, backend) = (self.run_id(delivery), &self.client().backend);
+        let (run, backend, _turn) =
+            (self.run_id(delivery), &self.client().backend, self.delivering.lock().await);
         loop {
             let is_duplicate = backend.run(&run).await?.is_some();
             let firing = Firing { at: backend.store.now(), run: Some(run.clone()), note: None };
@@ -181,7 +184,7 @@ impl Armed {
             for (cursor, log) in held.state.cursors.iter_mut().zip(events::logs()) {
                 *cursor = store.end_of(&log).await?;
             }
-            held.state.files = self.file_watch().digest();
+            held.state.files = FileWatch::new(self.watched()).digest();
             self.save(held).await?;
         }
         Ok(())
@@ -221,7 +224,11 @@ impl Armed {
                 ("note", note.into()),
             ])
         });
-        let subject = if let Occasion::Watch(_) = on { self.file_watch().subject() } else { on.subject() };
+        let subject = if let Occasion::Watch(_) = on {
+            Vec::from_iter(self.watched().into_iter().map(|(_, pattern)| pattern)).join(", ")
+        } else {
+            on.subject()
+        };
         Ok(Value::object([
             ("workflow", self.served.plan.name().into()),
             ("kind", on.kind().into()),

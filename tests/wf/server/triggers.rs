@@ -162,6 +162,27 @@ fn run_watch_redoes_only_what_has_changed(sandbox: Sandbox) {
 }
 
 #[test]
+fn run_watch_takes_an_edited_module_but_not_its_own_markers_for_a_change() {
+    let sandbox = Sandbox::embedded();
+    sandbox
+        .file("steps.py", "def word(): return 'one'")
+        .flow("tasks: [{id: a, function: 'steps:word'}]\noutputs: {it: $.tasks.a.outputs.result}");
+    let watching = sandbox.spawn(&["run", "flow.yaml", "--watch"]);
+    watching.hear("Watching flow.yaml, steps.py;");
+    sandbox.file("steps.py", "def word(): return 'another'");
+    wait_until("it has run again", || watching.stdout().contains("another"));
+
+    let watching = sandbox
+        .file("flow.md", "## Greet\n\n```sh run\nnote one\n```\n")
+        .spawn(&["run", "flow.md", "--watch"]);
+    watching.hear("Watching");
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    assert!(!watching.stderr().contains("Resuming"));
+    sandbox.file("flow.md", &sandbox.read("flow.md").replace("note one", "note two"));
+    sandbox.wait_for_note("two");
+}
+
+#[test]
 fn runs_that_change_what_they_watch_come_to_rest() {
     let sandbox = Sandbox::embedded();
     sandbox.flow("triggers: [{watch: '*.log'}]\ntasks: [{id: a, shell: 'note ran; echo more >>a.log'}]");
