@@ -115,7 +115,9 @@ impl Attendance<'_> {
             arguments.extend(self.settings.library.choices.has_no_markers.then(|| "--no-markers".into()));
             // It inherits the lock, so the run is never seen without an owner.
             let spawn = |program| {
-                tokio::process::Command::new(program)
+                let mut command = tokio::process::Command::new(program);
+                wf_proto::environment::hidden().for_each(|name| _ = command.env_remove(name));
+                command
                     .args(arguments)
                     .stdin(lock.into_file())
                     .stdout(Stdio::null())

@@ -6,6 +6,7 @@ use tokio::sync::mpsc;
 use wf_client::{Client, Error, Result, Served, Submission, state_project};
 use wf_proto::{RunId, percent_encode};
 use wf_server::{Gate, Orphan, Server, Setup, Token};
+use wf_workflow::plan::Occasion;
 
 use super::{Invocation, here, probe_broker};
 use crate::{
@@ -79,6 +80,12 @@ pub async fn server(mut invocation: Invocation, args: ServerArgs) -> Result<Exit
     let (gate, made) = gate(args.hosts)?;
     invocation.overrides.model = args.model;
     let submissions = load(&invocation, &args.files)?;
+    let triggers = submissions.iter().flat_map(|submission| &submission.plan.root().triggers);
+    let keys = triggers.filter_map(|trigger| match &trigger.on {
+        Occasion::Webhook { secret, .. } => secret.clone(),
+        _ => None,
+    });
+    wf_proto::environment::hide(keys.collect());
     let (root, settings) = match submissions.first() {
         Some(first) => (first.root.clone(), &first.settings),
         None => (state_project(&here()?), &invocation.settings()?),

@@ -22,12 +22,18 @@ impl Line {
     }
 }
 
+fn makes_sensitive(node: &wf_workflow::plan::Node) -> bool {
+    node.outputs.iter().any(|output| output.sensitive)
+}
+
 pub struct LogReader<'a> {
     client: &'a Client,
     run: &'a Run,
     /// With all inside them.
     pub paths: HashSet<String>,
     has_sensitive: bool,
+    /// Set if the lines of tasks with sensitive outputs are masked whole.
+    guarded: Option<std::sync::Arc<wf_workflow::Plan>>,
     cursor: Cursor,
     mask: Option<Mask>,
     unfinished: BTreeMap<(String, u32), Vec<u8>>,
@@ -41,10 +47,31 @@ impl<'a> LogReader<'a> {
             None => [String::new()].into(),
         };
         let (has_sensitive, cursor) = (plan.has_sensitive, Cursor::default());
-        Ok(Self { client, run, paths, has_sensitive, cursor, mask: None, unfinished: BTreeMap::new() })
+        Ok(Self {
+            client,
+            run,
+            paths,
+            has_sensitive,
+            cursor,
+            guarded: None,
+            mask: None,
+            unfinished: BTreeMap::new(),
+        })
+    }
+
+    /// For readers who are not to see sensitive values: a task's own are known only once it has completed.
+    pub async fn guarded(self) -> Result<Self> {
+        let plan = Some(self.client.plans.get(&self.run.spec.plan).await?);
+        Ok(Self { guarded: plan.filter(|plan| plan.nodes.iter().any(makes_sensitive)), ..self })
     }
 
     fn line(&self, (task, attempt): (String, u32), mut bytes: Vec<u8>) -> Line {
+        if let Some(plan) = &self.guarded {
+            let chain = plan.locate(&task, &BTreeMap::new());
+            if chain.is_none_or(|chain| chain.iter().any(|&(_, node)| makes_sensitive(&plan.nodes[node]))) {
+                bytes = b"***".into();
+            }
+        }
         self.mask.iter().for_each(|mask| mask.bytes(&mut bytes));
         Line { task, attempt, bytes }
     }

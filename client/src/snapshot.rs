@@ -186,7 +186,7 @@ fn walk(root: &Path, start: &Path) -> Result<BTreeMap<PathBuf, SnapshotEntry>> {
     Ok(entries)
 }
 
-/// The files that inputs name, ignored or not, with their folders.
+/// The files that inputs and `watch` triggers name, ignored or not, with their folders.
 fn named_by_inputs(root: &Path, plan: &Plan, rows: &[Object]) -> Result<BTreeMap<PathBuf, SnapshotEntry>> {
     let mut entries = BTreeMap::new();
     for (id, node) in plan.nodes.iter().enumerate() {
@@ -209,7 +209,9 @@ fn named_by_inputs(root: &Path, plan: &Plan, rows: &[Object]) -> Result<BTreeMap
         let of_kinds = kinds.flat_map(|used| {
             known.iter().filter_map(|row| named_by_kind(root, plan, id, used, &with_parameters(row)))
         });
-        for pattern in patterns.chain(of_kinds).collect::<BTreeSet<_>>() {
+        let triggers = plan.root().triggers.iter().filter(|_| id == ROOT);
+        let watched = triggers.flat_map(|trigger| trigger.on.watched()).cloned();
+        for pattern in patterns.chain(of_kinds).chain(watched).collect::<BTreeSet<_>>() {
             if root
                 .join(plan.folder(id))
                 .join(format!("{pattern}-wal"))

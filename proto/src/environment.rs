@@ -1,9 +1,20 @@
 //! The environment that workflows see: the process's, less what leads to wf's own services.
 
-pub const HIDDEN: [&str; 4] = ["WF_AMQP_URL", "WF_REDIS_URL", "WF_TOKEN", "WF_READ_TOKEN"];
+const HIDDEN: [&str; 4] = ["WF_AMQP_URL", "WF_REDIS_URL", "WF_TOKEN", "WF_READ_TOKEN"];
+
+static ALSO_HIDDEN: std::sync::OnceLock<Vec<String>> = std::sync::OnceLock::new();
+
+/// For a server's own secrets. Only the first call counts, and it comes before any task's process starts.
+pub fn hide(names: Vec<String>) {
+    _ = ALSO_HIDDEN.set(names);
+}
+
+pub fn hidden() -> impl Iterator<Item = &'static str> {
+    HIDDEN.into_iter().chain(ALSO_HIDDEN.get().into_iter().flatten().map(String::as_str))
+}
 
 pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|_| !HIDDEN.contains(&name))
+    std::env::var(name).ok().filter(|_| hidden().all(|hidden| hidden != name))
 }
 
 /// A worker must know its keys before it knows any workflow, so their names all end like this.

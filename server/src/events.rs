@@ -100,7 +100,7 @@ pub async fn of_all(State(server): Shared) -> Answered {
 impl Server {
     async fn follow(&self, run: &Run, with_logs: bool, outlet: Outlet) -> Result<()> {
         let (mut listener, mut reader) =
-            (self.endings.listen(&run.id), LogReader::open(&self.client, run, None).await?);
+            (self.endings.listen(&run.id), LogReader::open(&self.client, run, None).await?.guarded().await?);
         let (mut summary, mut rows) = (Value::Null, HashMap::new());
         loop {
             let began = Instant::now();
@@ -150,7 +150,8 @@ impl Server {
                 // The next look finds what this one has missed.
                 _ = self.catalog().await;
             }
-            tokio::time::sleep(pause(began)).await;
+            // Most short runs are then read once, when they have ended.
+            tokio::time::sleep(3 * pause(began)).await;
         }
     }
 }

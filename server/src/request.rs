@@ -52,7 +52,17 @@ impl FromRequestParts<Arc<Server>> for Named {
 
 impl Server {
     pub(crate) async fn find(&self, id: &RunId) -> Result<Run, Refusal> {
-        self.client.run(id).await?.ok_or_else(|| Refusal::not_found(format!("there is no run `{id}`")))
+        if let Some(run) = self.client.run(id).await? {
+            return Ok(run);
+        }
+        Err(Refusal::not_found(
+            match self.client.backend.runs_starting_with(id.row("").as_str(), 1).await?.first() {
+                Some(row) => format!(
+                    "`{id}` is a whole `--each`, which only the command line takes; name one of its runs, such as {row}"
+                ),
+                None => format!("there is no run `{id}`"),
+            },
+        ))
     }
 }
 

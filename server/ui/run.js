@@ -104,7 +104,7 @@ export function run(id, signal) {
     } catch (error) {
       if (error.status !== 404) throw error;
       views.hidden = true;
-      return put(head, h("p", { class: "card quiet" }, `There is no run ${id}. It may have been pruned.`));
+      return put(head, h("p", { class: "card quiet" }, error.message[0].toUpperCase() + error.message.slice(1)));
     }
     views.hidden = false;
     // Tasks start and print without any news of the run.

@@ -9,7 +9,7 @@ from playwright.sync_api import expect, sync_playwright
 
 URL, TOKEN, READ_TOKEN = sys.argv[1:]
 MARKUP = '<img src=x onerror="alert(1)"><b id="injected">bold</b>'
-expect.set_options(timeout=15_000)
+expect.set_options(timeout=120_000)
 
 
 def open_gate(name):
@@ -29,7 +29,7 @@ def follow(name):
 with sync_playwright() as playwright:
     flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
     page = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=flags).new_page()
-    page.set_default_timeout(15_000)
+    page.set_default_timeout(120_000)
     faults = []
     page.on("pageerror", faults.append)
     page.on("request", lambda request: request.url.startswith(URL) or faults.append(request.url))

@@ -28,13 +28,16 @@ impl Attempt<'_> {
             return;
         }
         let mask = self.log.mask();
-        transcript.is_withheld = !node.reads.start.env.is_empty()
-            || node.inputs.iter().any(|input| input.has(traits::UNSTORED))
-            || node.input_kinds().any(|used| used.kind == InputKind::Pii);
+        // What holds the task may have handed such values on to it.
+        transcript.is_withheld =
+            self.plan.lineage(self.delivery.node).map(|id| &self.plan.nodes[id]).any(|node| {
+                !node.reads.start.env.is_empty()
+                    || node.inputs.iter().any(|input| input.has(traits::UNSTORED))
+                    || node.input_kinds().any(|used| used.kind == InputKind::Pii)
+            });
         if transcript.is_withheld {
             transcript.turns.clear();
-        // Sensitive inputs are masked only once all inputs are there.
-        } else if !self.plan.has_sensitive || self.context.inputs().len() == node.inputs.len() {
+        } else {
             let root = self.context.root();
             let items = node.reads.start.locals.iter().filter(|(_, local)| matches!(local, Local::Item(_)));
             let items = items.filter_map(|(name, _)| Some((&**name, root.get(name)?)));

@@ -120,10 +120,7 @@ impl Git {
         let settings = ["core.quotePath=false", "color.ui=false"].iter().chain(&self.settings);
         command.args(settings.flat_map(|setting| ["-c", setting])).args(arguments);
         command.current_dir(&self.folder).env("GIT_TERMINAL_PROMPT", "0").env("GIT_OPTIONAL_LOCKS", "0");
-        environment::HIDDEN
-            .into_iter()
-            .chain(PLACE_VARIABLES)
-            .for_each(|hidden| _ = command.env_remove(hidden));
+        environment::hidden().chain(PLACE_VARIABLES).for_each(|hidden| _ = command.env_remove(hidden));
         // A Ctrl-C, or the death of wf, must not leave a checkout half changed or a ref locked.
         if ["read-tree", "update-ref", "update-index"].contains(&arguments[0]) {
             command.process_group(0);

@@ -10,10 +10,12 @@ use std::{
 use wf_proto::{Hash, Object, RunState, codec};
 use wf_workflow::{Plan, matching_files, plan::Occasion};
 
-use super::{Armed, Firing};
+use super::{Armed, Firing, Held};
 use crate::{Overrides, Result, Served, Submission};
 
 const LOOK_EVERY: Duration = Duration::from_millis(250);
+const LOOKS_UNTIL_WARNING: usize = 40;
+const FIRST_REST: Duration = Duration::from_secs(10);
 
 type Stamp = (u64, Option<SystemTime>);
 
@@ -31,6 +33,11 @@ pub struct Restless(u8);
 
 impl Restless {
     pub const NOTE: &str = "the watched files have changed during three runs in a row, so the runs may be changing them; it waits for the next change";
+
+    /// How long a server then waits at most. It grows fourfold, so a run that causes itself comes a few times a day.
+    fn rest(&self) -> Duration {
+        FIRST_REST * 4u32.pow(u32::from(self.0.saturating_sub(3)).min(10))
+    }
 
     /// Whether a change is to start a run.
     pub fn allows(&mut self, came_during_run: bool) -> bool {
@@ -52,8 +59,7 @@ impl FileWatch {
     }
 
     pub fn of_trigger(plan: &Plan, root: &Path, on: &Occasion) -> Vec<(PathBuf, String)> {
-        let Occasion::Watch(patterns) = on else { return Vec::new() };
-        patterns.iter().map(|pattern| (root.join(&plan.root().folder), pattern.clone())).collect()
+        on.watched().iter().map(|pattern| (root.join(&plan.root().folder), pattern.clone())).collect()
     }
 
     pub fn subject(&self) -> String {
@@ -80,7 +86,15 @@ impl FileWatch {
 
     /// Looks again, until the files have stayed the same for a moment. Returns their digest.
     pub async fn settled(&mut self) -> u64 {
+        let mut looks = 0;
         loop {
+            looks += 1;
+            if looks == LOOKS_UNTIL_WARNING {
+                tracing::warn!(
+                    "the files at {} keep changing, and no run starts until they rest",
+                    self.subject()
+                );
+            }
             let (before, began, mut copy) = (self.digest(), Instant::now(), self.clone());
             let looking = tokio::task::spawn_blocking(move || {
                 copy.look();
@@ -112,39 +126,56 @@ impl Armed {
         let (mut watch, mut restless, mut seen) = (FileWatch::new(self.watched()), Restless::default(), None);
         let mut follows_run = false;
         loop {
-            let files = watch.settled().await;
+            let mut files = watch.settled().await;
             let came_during_run = std::mem::take(&mut follows_run);
             // Only a change that this server has seen counts, or two with different copies would never agree.
-            if seen == Some(files) {
-                continue;
-            }
-            let (mut held, at) = (self.hold().await?, self.client().backend.store.now());
-            if held.state.files == files {
+            if seen == Some(files) || self.hold().await?.state.files == files {
                 seen = Some(files);
                 continue;
             }
-            if self.busy_with(&held.state).await?.is_none() {
-                held.state.files = files;
-                if !restless.allows(came_during_run) {
-                    self.skip(held, at, Restless::NOTE.into()).await?;
-                    continue;
+            if !restless.allows(came_during_run) {
+                let (rest, began, before) = (restless.rest(), Instant::now(), files);
+                let note = format!("{}, or for {}", Restless::NOTE, wf_proto::format_duration(rest));
+                self.skip(self.hold().await?, self.client().backend.store.now(), note).await?;
+                while files == before && began.elapsed() < rest {
+                    files = watch.settled().await;
                 }
-                // A cluster's runs work on a snapshot, which must have the files as they are now.
-                match Submission::with_values(&self.served.spec.file, self.trigger.params.clone(), overrides)
-                {
-                    Ok(submission) => {
-                        let served = Served::stage(self.client(), &submission).await?;
-                        let firing = Firing { at, run: Some(self.run_id(&at.0.to_string())), note: None };
-                        seen = self.fire(&served, held, firing, None).await?.then_some(files);
-                    }
-                    Err(error) => self.skip(held, at, error.to_string()).await?,
+                // No run was under way, so that change was someone else's.
+                if files != before {
+                    restless = Restless::default();
                 }
+            }
+            let held = self.hold().await?;
+            if held.state.files != files && self.busy_with(&held.state).await?.is_none() {
+                seen = self.fire_for_files(held, files, overrides).await?.then_some(files);
             }
             // Changes wait for the run under way, and then start one more.
             if let Some(id) = self.busy_with(&self.hold().await?.state).await? {
                 self.client().wait(&id, None, |state: &RunState| state.status.has_ended()).await?;
+                follows_run = true;
             }
-            follows_run = true;
+            follows_run |= seen == Some(files);
+        }
+    }
+
+    /// The workflow is read again, since a cluster's runs work on a snapshot, which must have the files as they are now.
+    async fn fire_for_files(&self, mut held: Held, files: u64, overrides: &Overrides) -> Result<bool> {
+        let at = self.client().backend.store.now();
+        match Submission::with_values(&self.served.spec.file, self.trigger.params.clone(), overrides) {
+            Ok(submission) => {
+                held.state.files = files;
+                let firing = Firing { at, run: Some(self.run_id(&at.0.to_string())), note: None };
+                self.fire(&Served::stage(self.client(), &submission).await?, held, firing, None).await
+            }
+            // The change stays due until the workflow is mended.
+            Err(error) => {
+                let note = error.to_string();
+                if held.state.firings.front().is_none_or(|last| last.note.as_ref() != Some(&note)) {
+                    self.skip(held, at, note).await?;
+                }
+                tokio::time::sleep(4 * LOOK_EVERY).await;
+                Ok(false)
+            }
         }
     }
 }

@@ -149,16 +149,14 @@ impl Armed {
         Ok(is_new)
     }
 
-    /// The last run that it has started, if that has yet to end.
+    /// One of its last runs that has yet to end. An earlier one may have been resumed.
     async fn busy_with(&self, state: &State) -> Result<Option<RunId>> {
-        let Some(id) = &state.last_run else { return Ok(None) };
-        Ok(self
-            .client()
-            .backend
-            .run(id)
-            .await?
-            .filter(|(_, run)| !run.status.has_ended())
-            .map(|_| id.clone()))
+        for id in state.last_run.iter().chain(state.firings.iter().filter_map(|firing| firing.run.as_ref())) {
+            if self.client().backend.run(id).await?.is_some_and(|(_, run)| !run.status.has_ended()) {
+                return Ok(Some(id.clone()));
+            }
+        }
+        Ok(None)
     }
 
     /// For a webhook. A `delivery` that has a run gets no other.

@@ -17,6 +17,7 @@ use super::Tools;
 /// Many clients give up after a minute, and an agent then calls again, which would pay twice.
 const USUAL_WAIT: u64 = 45;
 const MOST_TASKS: usize = 20;
+const LARGEST_OUTPUT: usize = 20_000;
 
 type Called = Result<CallToolResult, String>;
 
@@ -39,6 +40,17 @@ fn printed(Output { stdout, stderr, .. }: Output) -> Result<String, String> {
 
 fn parsed(output: Output) -> Result<Value, String> {
     serde_json::from_str(&printed(output)?).map_err(|error| error.to_string())
+}
+
+/// A large output would fill the agent's context.
+fn abridge(holder: &mut Value) {
+    for output in holder["outputs"].as_object_mut().into_iter().flat_map(|outputs| outputs.values_mut()) {
+        let json = output.to_string();
+        if json.len() > LARGEST_OUTPUT {
+            let start = wf_proto::shorten(&json, usize::MAX);
+            *output = json!({"too_large": format!("{} bytes, which `wf status RUN --json` prints", json.len()), "start": start});
+        }
+    }
 }
 
 impl Tools {
@@ -130,10 +142,12 @@ impl Tools {
         // This also brings a cluster's files back.
         let waited = tokio::time::timeout(patience, self.wf(&["wait"], id)).await;
         let mut report = status().await?;
+        abridge(&mut report);
         let Value::Object(mut tasks) = report["tasks"].take() else { return Ok(report) };
-        let own = asked
+        let mut own = asked
             .map(|path| tasks.remove_entry(path).ok_or_else(|| format!("the run has no task `{path}`")))
             .transpose()?;
+        own.iter_mut().for_each(|(_, task)| abridge(task));
         let mut open: Vec<_> = tasks.into_iter().filter(|(_, task)| task["status"] != "completed").collect();
         open.sort_by_key(|(_, task)| task["status"] != "failed");
         report["tasks"] =

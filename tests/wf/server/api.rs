@@ -253,3 +253,37 @@ fn strangers_are_refused_and_a_reader_changes_nothing() {
     }
     wait_until("it is ready", || send("GET", &api.address, "/readyz", "accept: */*", "").0 == 200);
 }
+
+#[test]
+fn nothing_sensitive_shows_before_its_task_has_completed() {
+    let mut sandbox = Sandbox::embedded();
+    let flow = r#"
+        tasks:
+          - id: asks
+            inputs: {key: {type: file, path: key.txt, sensitive: true}, ok: {type: user_approval, message: "Use {{ key }}?"}}
+          - {id: prints, shell: "echo made-$((6 * 7))-up; gate go", outputs: {it: {source: $.stdout, sensitive: true}}}
+          - id: each
+            inputs: {all: [1], place: {type: environment, var: PLACE}}
+            task: {inputs: {here: "{{ place }}"}, shell: "true {{ here }}"}
+    "#;
+    let api = Api::serve(sandbox.env("PLACE", "of-the-worker").file("key.txt", "in-the-file"), flow);
+    api.post("runs", json!({"workflow": "flow", "run_id": "r"}));
+    wait_until("all have got there", || {
+        api.get("runs/r/logs")["total"] == 1
+            && api.get("questions") != json!([])
+            && api.get("runs/r/status")["tasks"]["each"]["status"] == "completed"
+    });
+    for path in [
+        "questions",
+        "runs/r/outline",
+        "runs/r/logs",
+        "runs/r/task?path=asks",
+        "runs/r/task?path=each%5B0%5D",
+    ] {
+        let shown = api.get(path).to_string();
+        assert!(
+            ["in-the-file", "made-42-up", "of-the-worker"].iter().all(|secret| !shown.contains(secret)),
+            "{shown}"
+        );
+    }
+}

@@ -10,6 +10,7 @@ in_both_modes!(
     a_webhook_needs_its_signature_and_runs_once,
     events_and_signals_start_runs_but_no_endless_ones,
     a_changed_file_starts_a_run_that_sees_it,
+    an_ignored_file_that_comes_while_the_workflow_is_broken_gets_its_run,
     run_watch_redoes_only_what_has_changed,
 );
 
@@ -90,7 +91,7 @@ fn a_webhook_needs_its_signature_and_runs_once(mut sandbox: Sandbox) {
         [(); 4].map(|()| scope.spawn(|| deliver(signed, body))).map(|sender| sender.join().unwrap()).into()
     });
     assert_eq!(answers.iter().map(|(status, _)| status).sum::<u16>(), 202 + 3 * 200, "{answers:?}");
-    assert_eq!(outputs_of(&api, 0, 0), json!({"text": if sandbox.is_cluster() { "7" } else { "7 ***" }}));
+    assert_eq!(outputs_of(&api, 0, 0), json!({"text": "7"}));
     let other = format!("{signed}\r\nx-github-delivery: 2");
     assert_eq!([deliver(&other, body).0, deliver(&other, body).0], [202, 200]);
     outputs_of(&api, 0, 1);
@@ -146,6 +147,15 @@ fn a_changed_file_starts_a_run_that_sees_it(sandbox: Sandbox) {
     assert_subset(&api.get("runs")["runs"], json!([{"trigger": "watch"}, {"trigger": "watch"}]));
 }
 
+fn an_ignored_file_that_comes_while_the_workflow_is_broken_gets_its_run(sandbox: Sandbox) {
+    let flow = "triggers: [{watch: 'inbox/*.csv'}]\ntasks: [{id: a, shell: ls inbox}]\noutputs: {it: $.tasks.a.outputs.stdout}";
+    let api = Api::serve(sandbox.file(".gitignore", "inbox/\n"), flow);
+    sandbox.flow("tasks: oops").file("inbox/a.csv", "a");
+    wait_until("it is skipped", || !firings(&api, 0).is_empty());
+    sandbox.flow(flow);
+    assert_eq!(outputs_of(&api, 0, 0), json!({"it": "a.csv"}));
+}
+
 fn run_watch_redoes_only_what_has_changed(sandbox: Sandbox) {
     let watching = sandbox.file("in.txt", "one").flow(READS).spawn(&["run", "flow.yaml", "--watch"]);
     let rests = |count| wait_until("it watches", || watching.stderr().matches("Watching").count() == count);
@@ -192,8 +202,9 @@ fn runs_that_change_what_they_watch_come_to_rest() {
     drop(watching);
     let api = Api::with(&sandbox, &["flow.yaml"]);
     sandbox.file("b.log", "new");
-    wait_until("one is skipped", || firings(&api, 0).iter().any(|firing| firing["outcome"] == "skipped"));
-    assert_eq!(started(&api, 0).len(), 3);
+    wait_until("the fourth is put off, and not lost", || firings(&api, 0).len() > 4);
+    let outcomes: Vec<Value> = firings(&api, 0).iter().map(|firing| firing["outcome"].clone()).collect();
+    assert_eq!(outcomes[..5], ["started", "started", "started", "skipped", "started"]);
 }
 
 #[test]

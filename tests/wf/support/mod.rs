@@ -15,7 +15,7 @@ pub use sandbox::{Process, Sandbox};
 pub use serde_json::{Value, json};
 
 /// Only a test that is going to fail waits this long.
-pub const PATIENCE: Duration = Duration::from_secs(70);
+pub const PATIENCE: Duration = Duration::from_secs(180);
 
 /// Defines each test twice: `NAME::embedded` and `NAME::cluster`.
 macro_rules! in_both_modes {

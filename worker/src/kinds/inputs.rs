@@ -60,11 +60,14 @@ impl Attempt<'_> {
             if input.of_kind(InputKind::Artifact).is_some() && self.node.prompt().is_some() {
                 self.context.attachments.extend(super::artifacts::detach(&mut value));
             }
+            // At once: a later input may ask a person, or fail, and quote it.
+            if input.sensitive {
+                self.hide(vec![value.clone()]).await?;
+            }
             self.context.define(&input.name, value);
         }
         if !self.node.inputs.is_empty() {
             self.check_inputs()?;
-            self.hide(self.context.sensitive(self.node).collect()).await?;
         }
         Ok(())
     }

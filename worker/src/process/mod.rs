@@ -23,7 +23,7 @@ impl Guarded {
         let mut guarded = Self { tree: guardian.new_tree(), guardian: guardian.clone() };
         let (variable, value) = guarded.tree.mark.split_once('=').unwrap_or_default();
         command.env(variable, value).process_group(0);
-        for hidden in environment::HIDDEN {
+        for hidden in environment::hidden() {
             command.env_remove(hidden);
         }
         // Told before the start too, or a worker that died in between would leave the process behind.

@@ -102,7 +102,7 @@ impl Lowering {
                 "write `secret: ORDERS_SECRET`, and set that for the server",
             );
         };
-        // No task needs it, but one that prints its environment has it masked.
+        // A server hides it from tasks. Elsewhere, one that prints it has it masked.
         self.secrets.entry(variable.into()).or_default();
         Some(Occasion::Webhook { name, secret: Some(variable.into()) })
     }

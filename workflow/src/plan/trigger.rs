@@ -53,6 +53,10 @@ impl Occasion {
         }
     }
 
+    pub fn watched(&self) -> &[String] {
+        if let Self::Watch(patterns) = self { patterns } else { &[] }
+    }
+
     /// The name by which `webhook` inputs get its payload.
     pub fn signal(&self) -> Option<&str> {
         match self {
