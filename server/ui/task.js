@@ -52,7 +52,7 @@ export function taskPanel(context) {
       h("p", { class: "quiet" }, task.does),
       facts([["Items", task.items && progress(task.items)], ["Started", time(task.started_at)], ["Took", took(task)], ["Attempts", task.attempts],
         ["Tokens", tokens(task.usage)], ["Cost", task.cached ? "from the cache" : cost(task.usage)]]),
-      task.reason && h("p", {}, task.reason[0].toUpperCase() + task.reason.slice(1), "."),
+      task.reason && h("p", {}, task.reason[0].toUpperCase() + task.reason.slice(1)),
       task.error && h("p", { class: "problem" }, task.error.message),
       task.ended_at && button("Resume from this task", "resume", { from_task: task.path }, `Run ${task.path} again, and all downstream of it? Their calls are paid for again.`),
     ],

@@ -23,7 +23,7 @@ fn the_project_wins_over_the_user_and_both_over_what_is_built_in() {
     };
     assert_eq!(
         levels(),
-        "codebase-analyzer=readonly codebase-locator=readonly codebase-pattern-finder=readonly planner=planner researcher=researcher"
+        "architect=readonly codebase-analyzer=readonly codebase-locator=readonly codebase-pattern-finder=readonly planner=planner researcher=researcher reviewer=readonly tester=readonly"
     );
     for (folder, level) in [
         ("../home/.config/wf/agents", "minimal"),

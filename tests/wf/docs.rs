@@ -22,6 +22,7 @@ fn the_yaml_in_the_docs_validates() {
         .unwrap()
         .flatten()
         .map(|entry| entry.path())
+        .filter(|page| page.extension().is_some_and(|end| end == "md"))
         // These need a project around them, and are run.
         .filter(|page| !page.ends_with("inputs.md") && !page.ends_with("outputs.md"))
         .chain([root.join("README.md")]);

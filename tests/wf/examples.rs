@@ -52,8 +52,9 @@ fn every_example_has_a_test() {
 
 fn merge(sandbox: Sandbox) {
     commit_all(with_examples(&sandbox));
-    let outputs = sh(&sandbox, "git branch demo; wf run examples/merge.yaml --param into=demo");
-    assert_eq!(outputs, r#"{"pages":4}"#);
+    sh(&sandbox, "git branch demo");
+    let outputs = sandbox.wf(&["run", "examples/merge.yaml", "--param", "into=demo"]).json();
+    assert_eq!(outputs, json!({"pages": 4}));
     let index =
         sh(&sandbox, "git show demo:examples/pages/index | sort | xargs; git rev-list --count main..demo");
     assert_eq!(index, "cocoa.md coffee.md tea.md water.md\n4");

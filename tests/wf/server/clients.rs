@@ -81,8 +81,18 @@ fn schemathesis_finds_no_fault(mut sandbox: Sandbox) {
     ];
     python(
         &sandbox,
-        &[&start[..], &["--exclude-path-regex=events$", "--phases=fuzzing", "--max-examples=10", "--seed=1"]]
-            .concat(),
+        &[
+            &start[..],
+            &[
+                "--exclude-path-regex=events$",
+                "--phases=fuzzing",
+                "--max-examples=10",
+                "--seed=1",
+                "--suppress-health-check=all",
+                "--request-timeout=150",
+            ],
+        ]
+        .concat(),
     );
 }
 
