@@ -55,12 +55,13 @@ fn gate(hosts: Vec<String>) -> Result<(Gate, Option<[String; 2]>)> {
 
 /// Gives a process to the runs of `wf run` that requests have steered: one in the background, as `--detach` does.
 async fn adopt(
-    setup: (&Client, &wf_client::Settings),
+    client: &Client,
+    settings: &wf_client::Settings,
     mut orphans: mpsc::UnboundedReceiver<Orphan>,
 ) -> Infallible {
     while let Some(Orphan { run, command, goes_on, adopted }) = orphans.recv().await {
-        let client = &setup.0.for_served(run.spec.is_served);
-        let attendance = Attendance { client, settings: setup.1, run: run.id, command: Some(command) };
+        let client = &client.for_served(run.spec.is_served);
+        let attendance = Attendance { client, settings, run: run.id, command: Some(command) };
         _ = adopted.send(if goes_on {
             attendance.hand_over(None)
         } else {
@@ -134,7 +135,7 @@ pub async fn server(mut invocation: Invocation, args: ServerArgs) -> Result<Exit
     let serving = async {
         tokio::select! {
             served = server.serve(listener, gate, signals.next()) => served.map(|()| Exit::Done),
-            never = adopt((&client, settings), unadopted) => match never {},
+            never = adopt(&client, settings, unadopted) => match never {},
         }
     };
     let Some(lock) = lock else { return serving.await };

@@ -18,25 +18,13 @@ use crate::{
     terminal::{self, say},
 };
 
-/// Files, and their digest when the last run began.
-struct Watched(FileWatch, u64);
-
-impl Watched {
-    fn new(patterns: Vec<(PathBuf, String)>) -> Self {
-        let watch = FileWatch::new(patterns);
-        let digest = watch.digest();
-        Self(watch, digest)
-    }
-
-    async fn has_changed(&mut self) -> bool {
-        let digest = self.0.settled().await;
-        std::mem::replace(&mut self.1, digest) != digest
-    }
+async fn has_changed(watch: &mut FileWatch) -> bool {
+    watch.digest() != watch.settled().await
 }
 
 /// The files of the workflow and its watched inputs, whose change redoes just the tasks that it touches; and those of
 /// `watch` triggers, which any task may read.
-fn watched(args: &RunArgs, Submission { plan, root, rows, warnings, .. }: &Submission) -> [Watched; 3] {
+fn watched(args: &RunArgs, Submission { plan, root, rows, warnings, .. }: &Submission) -> [FileWatch; 3] {
     let modules = plan.nodes.iter().enumerate().flat_map(|(id, node)| match node.step() {
         Some(Step::Function(function)) => {
             module_files(&function.module, &[&root.join(plan.folder(id)), root])
@@ -50,7 +38,7 @@ fn watched(args: &RunArgs, Submission { plan, root, rows, warnings, .. }: &Submi
     let own = own.into_iter().map(|file| (PathBuf::new(), file));
     let triggers =
         plan.root().triggers.iter().flat_map(|trigger| FileWatch::of_trigger(plan, root, &trigger.on));
-    [own.collect(), FileWatch::of_inputs(plan, root, &rows[0]), triggers.collect()].map(Watched::new)
+    [own.collect(), FileWatch::of_inputs(plan, root, &rows[0]), triggers.collect()].map(FileWatch::new)
 }
 
 fn fingerprints(submission: &Submission) -> Vec<Fingerprint> {
@@ -89,7 +77,7 @@ pub async fn watch(invocation: &Invocation, args: &RunArgs) -> Result<Exit> {
             Err(error) => terminal::print_error(&error),
         }
         let subjects: Vec<String> =
-            files.iter().map(|watched| watched.0.subject()).filter(|it| !it.is_empty()).collect();
+            files.iter().map(FileWatch::subject).filter(|it| !it.is_empty()).collect();
         say(format_args!(
             "Watching {}; Ctrl-C ends that. To see the run: {}",
             subjects.join(", "),
@@ -99,7 +87,7 @@ pub async fn watch(invocation: &Invocation, args: &RunArgs) -> Result<Exit> {
         submission = loop {
             let [own, inputs, others] = &mut files;
             let changed = tokio::select! {
-                changed = async { tokio::join!(own.has_changed(), inputs.has_changed(), others.has_changed()) } => changed,
+                changed = async { tokio::join!(has_changed(own), has_changed(inputs), has_changed(others)) } => changed,
                 () = signals.next() => return Ok(Exit::Interrupted),
             };
             let came_during_run = std::mem::take(&mut follows_run);

@@ -76,11 +76,10 @@ impl Transcript {
 
     /// A request holds the whole conversation so far.
     pub fn set_request(&mut self, request: &Request, mask: &Mask) {
-        let long = |text: &str| mask.text(text);
-        self.turns = request.system.iter().map(|system| turn("system", &long(system), None)).collect();
+        self.turns = request.system.iter().map(|system| turn("system", &mask.text(system), None)).collect();
         for message in &request.messages {
             match message {
-                Message::User(text) => self.turns.push(turn("user", &long(text), None)),
+                Message::User(text) => self.turns.push(turn("user", &mask.text(text), None)),
                 Message::Model(answer) => self.add_answer(answer, mask),
                 Message::Results(results) => self.turns.extend(results.iter().map(|result| {
                     let failed = result.is_error.then(|| ("is_error", true.into()));

@@ -4,9 +4,10 @@ use std::{
     collections::BTreeMap,
     convert::Infallible,
     path::{Path, PathBuf},
-    time::{Duration, Instant, SystemTime},
+    time::{Duration, Instant},
 };
 
+use wf_backend::files::{Stamp, stamp_of};
 use wf_proto::{Hash, Object, RunState, codec};
 use wf_workflow::{Plan, matching_files, plan::Occasion};
 
@@ -16,8 +17,6 @@ use crate::{Overrides, Result, Served, Submission};
 const LOOK_EVERY: Duration = Duration::from_millis(250);
 const LOOKS_UNTIL_WARNING: usize = 40;
 const FIRST_REST: Duration = Duration::from_secs(10);
-
-type Stamp = (u64, Option<SystemTime>);
 
 #[derive(Clone, Default)]
 pub struct FileWatch {
@@ -71,7 +70,7 @@ impl FileWatch {
             matching_files(folder, pattern).unwrap_or_default().into_iter().map(|name| folder.join(name))
         });
         let found = paths.filter_map(|path| {
-            let stamp = path.metadata().map(|file| (file.len(), file.modified().ok())).ok()?;
+            let stamp = stamp_of(&path.metadata().ok()?);
             let known = self.files.get(&path).filter(|(known, _)| *known == stamp).map(|(_, digest)| *digest);
             let digest = known.or_else(|| Some(Hash::short(&std::fs::read(&path).ok()?)))?;
             Some((path, (stamp, digest)))

@@ -138,10 +138,10 @@ impl Tools {
     /// What `wf status --json` says, with only a few tasks: the failed ones first, and else those that have not completed.
     async fn report(&self, id: &str, wait: Option<u64>, asked: Option<&str>) -> Result<Value, String> {
         let patience = Duration::from_secs(wait.unwrap_or(USUAL_WAIT).min(86_400));
-        let status = async || parsed(self.wf(&["status", "--json"], id).await?);
+
         // This also brings a cluster's files back.
         let waited = tokio::time::timeout(patience, self.wf(&["wait"], id)).await;
-        let mut report = status().await?;
+        let mut report = parsed(self.wf(&["status", "--json"], id).await?)?;
         abridge(&mut report);
         let Value::Object(mut tasks) = report["tasks"].take() else { return Ok(report) };
         let mut own = asked
