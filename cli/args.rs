@@ -1,15 +1,23 @@
 //! The command line.
 
+mod library;
+mod running;
 mod server;
 mod sessions;
+mod stored;
 
 use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
-use wf_proto::{Dollars, Pool, RunId, SlotKind, Value};
+use wf_proto::{Pool, RunId, SlotKind, Value};
 
-pub use self::server::ServerArgs;
-pub use self::sessions::{Paging, SessionArgs};
+pub use self::{
+    library::{AgentAction, TemplateAction, ThoughtAction},
+    running::{CacheScope, ResumeArgs, RunArgs, TestArgs, VerifyArgs},
+    server::{LogFormat, ServerArgs, ServiceArgs},
+    sessions::{Paging, SessionArgs},
+    stored::{DecisionArgs, LogArgs, Person, PruneArgs, Remembered, TrailArgs},
+};
 
 const EXIT_CODES: &str = "\
 Exit codes: 0 done; 1 the run failed or was cancelled; 2 a bad file, parameter or usage, and nothing ran;
@@ -53,7 +61,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  wf agents show researcher")]
     Agents {
         #[command(subcommand)]
-        action: Option<Browse>,
+        action: Option<AgentAction>,
         #[command(flatten)]
         format: Format,
     },
@@ -71,7 +79,7 @@ pub enum Command {
     #[command(after_help = "Example:\n  wf thoughts show add-retries")]
     Thoughts {
         #[command(subcommand)]
-        action: Option<Browse>,
+        action: Option<ThoughtAction>,
         #[command(flatten)]
         format: Format,
     },
@@ -138,17 +146,7 @@ pub enum Command {
     Verify(VerifyArgs),
     /// Print what a run's tasks printed
     #[command(after_help = "Example:\n  wf logs last 'classify[3]'")]
-    Logs {
-        #[command(flatten)]
-        run: RunName,
-        /// Only this task, and those inside it
-        task: Option<String>,
-        /// Keep printing until the run ends
-        #[arg(short, long)]
-        follow: bool,
-        #[command(flatten)]
-        format: Format,
-    },
+    Logs(LogArgs),
     /// Wait for a run to end, then print and exit as `wf run` does
     #[command(after_help = "Example:\n  wf wait \"$(wf run flow.yaml --detach)\"")]
     Wait {
@@ -244,6 +242,11 @@ pub enum Command {
     /// Remove runs that have ended, and the stored values that only they used
     #[command(after_help = "Example:\n  wf prune --older-than 7d")]
     Prune(PruneArgs),
+    /// Print a script with which a shell completes wf's commands and flags
+    #[command(
+        after_help = "Example:\n  source <(wf completions bash)\n  wf completions fish > ~/.config/fish/completions/wf.fish"
+    )]
+    Completions { shell: clap_complete::Shell },
     /// The background process of `--detach`. Its standard input holds the run's lock.
     #[command(hide = true)]
     Detached {
@@ -255,56 +258,6 @@ pub enum Command {
         #[command(flatten)]
         slots: SlotArgs,
     },
-}
-
-#[derive(Args)]
-pub struct RunArgs {
-    /// A workflow in YAML or Markdown, a graph package, or the name of a template
-    pub file: PathBuf,
-    /// Set a parameter; `NAME=@FILE` reads JSON, JSONL, CSV, YAML or text
-    #[arg(short, long = "param", value_name = "NAME=VALUE")]
-    pub params: Vec<String>,
-    /// Read parameters from a JSON or YAML mapping
-    #[arg(long = "params", value_name = "FILE")]
-    pub params_files: Vec<PathBuf>,
-    /// One run for each row of a JSONL or CSV file, whose fields are parameters; prints JSONL in row order
-    #[arg(long, value_name = "ROWS", conflicts_with = "detach")]
-    pub each: Option<PathBuf>,
-    /// Start with the event for a `webhook` input; `NAME=@FILE` reads its JSON from a file
-    #[arg(long = "signal", value_name = "NAME=JSON", value_parser = signal, conflicts_with = "each")]
-    pub signals: Vec<(String, Value)>,
-    /// Check everything and show the tasks in waves, and the model calls with their largest cost; run nothing
-    #[arg(long, conflicts_with = "detach")]
-    pub dry_run: bool,
-    /// Print the run's id, and let it go on in the background
-    #[arg(short, long)]
-    pub detach: bool,
-    /// Stay, and redo what changes whenever the workflow or a file that it watches is saved
-    #[arg(long, conflicts_with_all = ["detach", "dry_run", "each", "run_id"])]
-    pub watch: bool,
-    /// Work on a copy of the project, as a cluster does; only declared files come back
-    #[arg(long)]
-    pub isolated: bool,
-    /// Name the run; if the name is taken, attach to that run
-    #[arg(long, value_name = "ID", value_parser = RunId::for_new_run)]
-    pub run_id: Option<RunId>,
-    /// The model for prompts that name none [env: WF_MODEL]
-    #[arg(long)]
-    pub model: Option<String>,
-    /// Reuse the results of identical model calls from any run; `--cache=all` those of commands and functions too
-    #[arg(long, value_enum, value_name = "WHAT", num_args = 0..=1, require_equals = true, default_missing_value = "prompts")]
-    pub cache: Option<CacheScope>,
-    /// Spend at most this many US dollars on models, in place of the workflow's `budget.usd`
-    #[arg(long, value_name = "USD")]
-    pub budget: Option<Dollars>,
-    #[command(flatten)]
-    pub loading: Loading,
-    #[command(flatten)]
-    pub markers: Markers,
-    #[command(flatten)]
-    pub slots: SlotArgs,
-    #[command(flatten)]
-    pub format: Format,
 }
 
 #[derive(Args, Clone)]
@@ -322,196 +275,6 @@ pub struct Markers {
     /// Add no session markers to a Markdown workflow
     #[arg(long)]
     pub no_markers: bool,
-}
-
-#[derive(ValueEnum, Clone, Copy, PartialEq)]
-pub enum CacheScope {
-    Prompts,
-    All,
-}
-
-#[derive(Args)]
-pub struct TestArgs {
-    /// Test files, or folders to look for them in [default: the current folder]
-    #[arg(value_name = "PATH", conflicts_with = "from")]
-    pub paths: Vec<PathBuf>,
-    /// Write a test whose mocks are the replies that this run got, and that expects its outcome
-    #[arg(long, value_name = "RUN")]
-    pub from: Option<String>,
-    /// Where to write it; `-` prints it [default: beside the workflow]
-    #[arg(short, long, value_name = "FILE", requires = "from")]
-    pub output: Option<PathBuf>,
-    /// Mock its commands and functions too, so that the test runs none
-    #[arg(long, requires = "from")]
-    pub mock_all: bool,
-    #[command(flatten)]
-    pub format: Format,
-}
-
-#[derive(Args)]
-pub struct DecisionArgs {
-    /// A run's id, the start of one, or `last`
-    pub run: String,
-    /// It may be left out if only one task asks
-    pub task: Option<String>,
-    /// Why, for the record
-    #[arg(short = 'm', long, value_name = "TEXT")]
-    pub comment: Option<String>,
-    #[command(flatten)]
-    pub person: Person,
-}
-
-#[derive(Args)]
-pub struct Person {
-    /// Who answers, for the record [default: WF_USER, or your login]
-    #[arg(long = "as", value_name = "NAME")]
-    pub name: Option<String>,
-}
-
-#[derive(Args)]
-pub struct TrailArgs {
-    /// Only those of this run: its id, the start of one, or `last`
-    pub run: Option<String>,
-    /// Only the newest so many
-    #[arg(long, value_name = "N")]
-    pub limit: Option<usize>,
-    #[command(flatten)]
-    pub format: Format,
-}
-
-#[derive(Subcommand)]
-pub enum Remembered {
-    /// The values of `cache_entry` outputs, of `cache` inputs and of cached calls
-    #[command(group = clap::ArgGroup::new("which").required(true))]
-    Cache {
-        /// `*` stands for any text
-        #[arg(group = "which")]
-        key: Option<String>,
-        /// All that have this tag
-        #[arg(long, group = "which")]
-        tag: Option<String>,
-    },
-    /// A key of the global scratchpad
-    Scratchpad { key: String },
-    /// A conversation that has a `key`
-    Conversation { key: String },
-    /// A whole vector store
-    Vectors { store: String },
-}
-
-#[derive(Subcommand)]
-pub enum Browse {
-    /// All of them, a line each
-    List,
-    /// One of them, whole
-    Show { name: String },
-}
-
-#[derive(Subcommand)]
-pub enum TemplateAction {
-    /// All of them, a line each
-    List,
-    /// What one does, and its parameters
-    Info { name: String },
-    /// Put a built-in one in .wf/templates, where it can be edited and then wins
-    Copy { name: String },
-    /// Have a model draft a new one, and mend it against the checker; it is saved for review, and not run
-    #[command(
-        after_help = "Example:\n  wf templates propose 'summarise each file in docs, and join the summaries'"
-    )]
-    Propose {
-        /// What the workflow is to do
-        request: String,
-        /// Its name [default: the one that the model gives it]
-        #[arg(long)]
-        name: Option<String>,
-        /// The model that drafts it [env: WF_MODEL]
-        #[arg(long)]
-        model: Option<String>,
-    },
-}
-
-#[derive(Args)]
-pub struct VerifyArgs {
-    #[command(flatten)]
-    pub run: RunName,
-    /// The requirements, in Markdown; the commands that it gives for them are run
-    #[arg(long, value_name = "FILE")]
-    pub spec: PathBuf,
-    /// The model that judges the requirements with no command [env: WF_MODEL]
-    #[arg(long)]
-    pub model: Option<String>,
-    #[command(flatten)]
-    pub format: Format,
-}
-
-#[derive(Args)]
-#[command(group = clap::ArgGroup::new("edits").multiple(true))]
-pub struct ResumeArgs {
-    #[command(flatten)]
-    pub run: RunName,
-    /// Also redo this task, and all downstream of it
-    #[arg(long, value_name = "TASK")]
-    pub from_task: Option<String>,
-    /// Use the edited files for what is left, and keep all finished tasks
-    #[arg(long, group = "edits")]
-    pub reload: bool,
-    /// As --reload, and redo the edited tasks, and those whose inputs then change
-    #[arg(long, group = "edits")]
-    pub changed: bool,
-    /// Also retry the failures that `continue` or a fallback handled
-    #[arg(long)]
-    pub all_failed: bool,
-    /// With --reload or --changed, give a parameter another value
-    #[arg(short, long = "param", value_name = "NAME=VALUE", requires = "edits")]
-    pub params: Vec<String>,
-    /// With --reload or --changed, the model for prompts that name none
-    #[arg(long, requires = "edits")]
-    pub model: Option<String>,
-    /// The run's new budget in US dollars, of which what it has spent is a part
-    #[arg(long, value_name = "USD")]
-    pub budget: Option<Dollars>,
-    /// Print the run's id, and let it go on in the background
-    #[arg(short, long)]
-    pub detach: bool,
-    #[command(flatten)]
-    pub markers: Markers,
-    #[command(flatten)]
-    pub slots: SlotArgs,
-}
-
-#[derive(Args)]
-pub struct ServiceArgs {
-    /// Serve /metrics, /healthz and /readyz there, as in 127.0.0.1:9464
-    #[arg(long, env = "WF_LISTEN", value_name = "ADDR", value_parser = address)]
-    pub listen: Option<std::net::SocketAddr>,
-    #[arg(long, env = "WF_LOG_FORMAT", value_enum, default_value_t)]
-    pub log_format: LogFormat,
-}
-
-#[derive(ValueEnum, Clone, Copy, Default, PartialEq)]
-pub enum LogFormat {
-    #[default]
-    Text,
-    Json,
-}
-
-#[derive(Args)]
-pub struct PruneArgs {
-    /// Only these runs, whatever their age
-    #[arg(value_name = "RUN")]
-    pub runs: Vec<String>,
-    /// Only runs that ended at least this long ago [default: 30d]
-    #[arg(long, value_name = "DURATION", value_parser = humantime::parse_duration)]
-    pub older_than: Option<std::time::Duration>,
-    /// Also remove runs whose commits have not come back to the repository that they were submitted from
-    #[arg(long)]
-    pub discard_changes: bool,
-    /// Say what would go, and remove nothing
-    #[arg(long)]
-    pub dry_run: bool,
-    #[command(flatten)]
-    pub format: Format,
 }
 
 #[derive(Args)]
@@ -551,15 +314,6 @@ fn payload(text: &str) -> Result<Value, String> {
     let json = text.strip_prefix('@').map_or_else(|| Ok(text.to_owned()), read)?;
     Value::from_json(json.as_bytes())
         .map_err(|error| format!("this is not JSON: {error}; text needs quotes, as in '\"done\"'"))
-}
-
-fn signal(text: &str) -> Result<(String, Value), String> {
-    let (name, json) = text.split_once('=').unwrap_or((text, "{}"));
-    Ok((name.into(), payload(json)?))
-}
-
-fn address(text: &str) -> Result<std::net::SocketAddr, &'static str> {
-    text.parse().map_err(|_| "give an IP address and a port, as in 127.0.0.1:8400")
 }
 
 fn slot_count(text: &str) -> Result<(SlotKind, usize), String> {

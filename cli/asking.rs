@@ -3,6 +3,7 @@
 use std::{io::IsTerminal, sync::LazyLock, time::Duration};
 
 use console::style;
+use rustix::termios::{LocalModes, OptionalActions, Termios, tcgetattr, tcsetattr};
 use tokio::sync::{Mutex, mpsc};
 use wf_client::{Answer, Client, Error, Result, Run};
 use wf_proto::{RunId, Value};
@@ -40,6 +41,24 @@ async fn read_line() -> Option<String> {
     LINES.lock().await.recv().await.flatten()
 }
 
+/// While it lives, the terminal does not show what is typed.
+struct NoEcho(Termios);
+
+impl NoEcho {
+    fn begin() -> Option<Self> {
+        let usual = tcgetattr(std::io::stdin()).ok()?;
+        let mut silent = usual.clone();
+        silent.local_modes = (usual.local_modes - LocalModes::ECHO) | LocalModes::ECHONL;
+        tcsetattr(std::io::stdin(), OptionalActions::Now, &silent).ok().map(|()| Self(usual))
+    }
+}
+
+impl Drop for NoEcho {
+    fn drop(&mut self) {
+        _ = tcsetattr(std::io::stdin(), OptionalActions::Now, &self.0);
+    }
+}
+
 /// The question with all that helps to answer it.
 pub fn describe(inquiry: &Inquiry) -> String {
     let (given, mut lines) = (&inquiry.given, vec![inquiry.message().to_owned()]);
@@ -61,7 +80,7 @@ pub fn describe(inquiry: &Inquiry) -> String {
     lines.extend(given.value("accept").map(|_| format!("  It takes: {}", given.texts("accept").join(", "))));
     lines.extend(
         Some(inquiry.usual_answer())
-            .filter(|usual| !usual.is_null())
+            .filter(|usual| !usual.is_null() && !inquiry.is_sensitive)
             .map(|usual| format!("  Default: {usual}")),
     );
     lines.extend(inquiry.deadline.map(|deadline| format!("  Until {deadline}")));
@@ -70,7 +89,7 @@ pub fn describe(inquiry: &Inquiry) -> String {
 
 /// `None` if the person puts it off.
 async fn read_answer(inquiry: &Inquiry) -> Option<Value> {
-    let given = &inquiry.given;
+    let (given, _unseen) = (&inquiry.given, inquiry.is_sensitive.then(NoEcho::begin));
     match inquiry.kind {
         InputKind::UserApproval => loop {
             let labels = [("approve", "Approve"), ("reject", "Reject"), ("defer", "Later")]
@@ -142,7 +161,7 @@ pub async fn ask(client: &Client, run: &Run, inquiry: &Inquiry) -> Result<bool> 
                 .answer(run, inquiry, Answer { value, by: who(None), comment: None, files: None })
                 .await
             {
-                Err(refusal @ Error::Usage(_)) => terminal::print_error(&refusal),
+                Err(refusal @ (Error::Usage(_) | Error::Conflict(_))) => terminal::print_error(&refusal),
                 answered => return answered.map(|_| true),
             }
         }

@@ -181,8 +181,9 @@ pub async fn explain(client: &Client, settings: &Settings, run: &Run, error: &Ta
             style("-->").for_stderr().blue(),
             client.plans.get(&run.spec.plan).await?.nodes[node].place
         ));
-        for text in
-            [TaskError::LOG_TAIL, "traceback"].into_iter().filter_map(|detail| error.details.get(detail))
+        for text in [TaskError::LOG_TAIL, TaskError::TRACEBACK]
+            .into_iter()
+            .filter_map(|detail| error.details.get(detail))
         {
             harmless(&text.to_string())
                 .lines()

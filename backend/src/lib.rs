@@ -44,6 +44,8 @@ pub use store::{Cursor, Durability, Entry, Guard, Health, Name, Page, Store, Txn
 pub use values::{Decoded, Values};
 use wf_proto::{Hash, RunId};
 
+/// Where a project keeps its embedded runs, unless a setting moves them.
+pub const STATE_DIR: &str = ".wf/state";
 /// Part of the stored format: a run's partition must never change.
 const PARTITIONS: u64 = 16;
 /// No run has such an id.
@@ -62,7 +64,8 @@ pub struct Backend {
 impl Backend {
     pub async fn embedded(state_folder: &Path) -> Result<Self> {
         let store = Arc::new(drivers::Sqlite::open(state_folder).await?);
-        Ok(Self::on(store, Some(Arc::new(state_folder.join("locks")))))
+        let real = state_folder.canonicalize().map_err(|error| Error::local(state_folder, error))?;
+        Ok(Self::on(store, Some(Arc::new(real.join("locks")))))
     }
 
     pub async fn cluster(redis_url: &str, namespace: &str) -> Result<Self> {
@@ -90,6 +93,12 @@ impl Backend {
 
     pub fn is_embedded(&self) -> bool {
         self.locks.is_some()
+    }
+
+    /// The project in whose own state folder this store is.
+    pub fn project(&self) -> Option<&Path> {
+        let folder = self.locks.as_ref()?.parent().filter(|folder| folder.ends_with(STATE_DIR))?;
+        folder.parent()?.parent()
     }
 
     pub fn partition(&self, run: &RunId) -> String {

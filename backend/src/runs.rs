@@ -108,10 +108,17 @@ impl Backend {
         Ok(self.store.get(&layout::run(run), &layout::command_key(command_id)).await? == Some(true))
     }
 
+    /// A stored spec, with the paths that hold where its project is now.
+    pub fn settled(&self, spec: RunSpec) -> RunSpec {
+        self.project().into_iter().fold(spec, RunSpec::moved_to)
+    }
+
     pub async fn run(&self, run: &RunId) -> Result<Option<(RunSpec, RunState)>> {
         match &self.store.get_all(&layout::run(run), vec![layout::SPEC.into(), layout::STATE.into()]).await?[..]
         {
-            [Some(spec), Some(state)] => Ok(Some((codec::decode(spec)?, codec::decode(state)?))),
+            [Some(spec), Some(state)] => {
+                Ok(Some((self.settled(codec::decode(spec)?), codec::decode(state)?)))
+            }
             _ => Ok(None),
         }
     }

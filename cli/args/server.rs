@@ -1,10 +1,10 @@
-//! The arguments of `wf server`.
+//! The arguments of the processes that stay up.
 
 use std::{net::SocketAddr, path::PathBuf};
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 
-use super::{Loading, SlotArgs, address};
+use super::{Loading, SlotArgs};
 
 #[derive(Args)]
 pub struct ServerArgs {
@@ -41,4 +41,24 @@ fn host(text: &str) -> Result<String, &'static str> {
 fn web_url(text: &str) -> Result<String, &'static str> {
     let is_web = text.starts_with("http://") || text.starts_with("https://");
     is_web.then(|| text.to_owned()).ok_or("give a URL that starts with http:// or https://")
+}
+
+#[derive(Args)]
+pub struct ServiceArgs {
+    /// Serve /metrics, /healthz and /readyz there, as in 127.0.0.1:9464
+    #[arg(long, env = "WF_LISTEN", value_name = "ADDR", value_parser = address)]
+    pub listen: Option<SocketAddr>,
+    #[arg(long, env = "WF_LOG_FORMAT", value_enum, default_value_t)]
+    pub log_format: LogFormat,
+}
+
+#[derive(ValueEnum, Clone, Copy, Default, PartialEq)]
+pub enum LogFormat {
+    #[default]
+    Text,
+    Json,
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    text.parse().map_err(|_| "give an IP address and a port, as in 127.0.0.1:8400")
 }

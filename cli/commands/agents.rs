@@ -6,7 +6,7 @@ use wf_workflow::library::{AgentFile, Agents};
 
 use super::{Invocation, here, shown};
 use crate::{
-    args::{Browse, Format},
+    args::{AgentAction, Format},
     exit::Exit,
     terminal::{self, harmless, one_line},
 };
@@ -31,11 +31,11 @@ fn fields(file: &AgentFile) -> Vec<(&'static str, Value)> {
     ]
 }
 
-pub fn agents(invocation: &Invocation, action: Option<Browse>, format: Format) -> Result<Exit> {
+pub fn agents(invocation: &Invocation, action: Option<AgentAction>, format: Format) -> Result<Exit> {
     let root = project_root(&here()?);
     let library = Settings::load(&root, &invocation.overrides)?.library;
     let mut agents = Agents::load(&root, &library);
-    if let Some(Browse::Show { name }) = action {
+    if let Some(AgentAction::Show { name }) = action {
         let file = agents.find(&name).map_err(|(cause, help)| Error::Usage(format!("{cause}; {help}")))?;
         let model = library.models.name_for(&file.agent);
         return show(file, model, format).map(|()| Exit::Done);

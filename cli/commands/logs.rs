@@ -4,17 +4,19 @@ use wf_client::{Line, LogReader, Result};
 use wf_proto::RunStatus;
 
 use super::Invocation;
-use crate::{args::Format, exit::Exit, terminal};
+use crate::{
+    args::{Format, LogArgs},
+    exit::Exit,
+    terminal,
+};
 
-pub async fn logs(
-    invocation: &Invocation,
-    name: &str,
-    task: Option<&str>,
-    follow: bool,
-    format: Format,
-) -> Result<Exit> {
-    let (_, client, run) = invocation.find(name).await?;
-    let mut reader = LogReader::open(&client, &run, task).await?;
+pub async fn logs(invocation: &Invocation, args: LogArgs) -> Result<Exit> {
+    let LogArgs { run, task, follow, reveal, format } = args;
+    let (_, client, run) = invocation.find(&run.name).await?;
+    let mut reader = LogReader::open(&client, &run, task.as_deref()).await?;
+    if reveal {
+        reader = reader.revealing();
+    }
     let asked = reader.paths.iter().next().filter(|_| reader.paths.len() == 1).cloned();
     let (mut printer, mut is_live) = (Printer { asked, format, begun: None, output: Vec::new() }, follow);
     loop {

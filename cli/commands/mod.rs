@@ -70,9 +70,7 @@ pub async fn run(cli: Cli, tracer: Tracer) -> Result<Exit> {
         Command::List { limit, format } => list::list(&plain, limit, format).await,
         Command::Status { run, format } => status::status(&plain, &run.name, format).await,
         Command::Queue { run, format } => queue::queue(&plain, run.as_deref(), format).await,
-        Command::Logs { run, task, follow, format } => {
-            logs::logs(&plain, &run.name, task.as_deref(), follow, format).await
-        }
+        Command::Logs(args) => logs::logs(&plain, args).await,
         Command::Wait { run, markers, .. } => steer::wait(&plain.marking(markers), &run.name).await,
         Command::Cancel { run } => steer::cancel(&plain, &run).await,
         Command::Approve(args) => answer::decide(&plain, args, true).await,
@@ -101,6 +99,11 @@ pub async fn run(cli: Cli, tracer: Tracer) -> Result<Exit> {
         Command::Verify(args) => verify::verify(plain, args).await,
         Command::Thoughts { action, format } => thoughts::thoughts(action, format),
         Command::Schema => terminal::print(init::schema()).map(|()| Exit::Done),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut <Cli as clap::CommandFactory>::command(), "wf", &mut script);
+            terminal::print_bytes(&script).map(|()| Exit::Done)
+        }
         Command::Init { folder } => init::init(&folder),
         Command::Detached { run, command, markers, slots } => {
             steer::detached(&with_slots(&slots).marking(markers), run, command).await

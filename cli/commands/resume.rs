@@ -1,7 +1,7 @@
 //! `wf resume`
 
 use wf_client::{BatchRun, Client, Error, Result, Run, Settings, Submission};
-use wf_proto::{Command, NodeId, Packer, Project, Resume, TaskStatus};
+use wf_proto::{Command, NodeId, Project, Resume, TaskStatus};
 use wf_workflow::{Arguments, Plan, kinds::traits};
 
 use super::{Invocation, each, probe_broker};
@@ -18,7 +18,12 @@ const MOST_STALE_NAMED: usize = 5;
 pub async fn resume(mut invocation: Invocation, args: ResumeArgs) -> Result<Exit> {
     let (settings, client) = invocation.open_for(&args.run.name).await?;
     (invocation.overrides.model, invocation.overrides.flags.budget) = (args.model.clone(), args.budget);
-    let mut request = Resume { changed: args.changed, all_failed: args.all_failed, ..Resume::default() };
+    let request = Resume {
+        from_task: args.from_task.clone(),
+        changed: args.changed,
+        all_failed: args.all_failed,
+        ..Resume::default()
+    };
     let edits = (args.reload || args.changed)
         .then(|| Arguments { assignments: args.params.clone(), ..Arguments::default() });
     tokio::try_join!(probe_broker(&settings), client.insist_on_safe_store(&settings))?;
@@ -27,25 +32,13 @@ pub async fn resume(mut invocation: Invocation, args: ResumeArgs) -> Result<Exit
     }
 
     let run = client.find(&args.run.name).await?;
-    request.checked = run.spec.project.is_in_place();
-    let mut submission = None;
+    let mut edited = None;
     if let Some(arguments) = &edits {
-        submission = Some(client.reload_run(&run, arguments, &invocation.overrides).await?);
-    }
-    let plan = match &submission {
-        Some(submission) => submission.plan.clone(),
-        None => client.plans.get(&run.spec.plan).await?,
-    };
-    if let Some(name) = &args.from_task {
-        request.from_task = Some(client.path_named(&run, &plan, name).await?);
-    }
-    let mut packer = Packer::default();
-    if let Some(submission) = &submission {
+        let submission = edited.insert(client.reload_run(&run, arguments, &invocation.overrides).await?);
         report::warnings(submission);
         tell_of_stale_tasks(&client, &settings, &run, submission, args.changed).await?;
-        request.reload = Some(client.stage_reload(&run, submission, &mut packer).await?);
     }
-    go_on(&invocation, &client, &settings, run, (request, packer), args.detach).await
+    go_on(&invocation, &client, &settings, run, (request, edited.as_ref()), args.detach).await
 }
 
 async fn tell_of_stale_tasks(
@@ -104,8 +97,7 @@ async fn resume_batch(
     {
         return Err(Error::Usage(format!("{} has no task `{path}`", batch.spec.workflow)));
     }
-    batch.request =
-        Resume { from_task: args.from_task.clone(), checked: batch.spec.project.is_in_place(), ..request };
+    batch.request = Resume { checked: batch.spec.project.is_in_place(), ..request };
     let engine = invocation.engine_for(settings, &batch.spec)?;
     if let Project::Folder(root) = &batch.spec.project {
         engine.check(&batch.plan, &[], root).await?;
@@ -113,23 +105,20 @@ async fn resume_batch(
     each::see_through(client, settings, &engine, batch, lock).await
 }
 
-/// Resumes the run if it needs that, and stays with it. The packer holds what the request refers to.
+/// Resumes the run if it needs that, and stays with it. See [`Client::stage_resume`].
 pub async fn go_on(
     invocation: &Invocation,
     client: &Client,
     settings: &Settings,
     run: Run,
-    (mut request, mut packer): (Resume, Packer),
+    (request, edited): (Resume, Option<&Submission>),
     detach: bool,
 ) -> Result<Exit> {
     let client = &client.for_served(run.spec.is_served);
-    if let Some(budget) = invocation.overrides.flags.budget.filter(|_| request.reload.is_none()) {
-        request.reload = client.with_budget(&run.spec, budget, &mut packer).await?;
-    }
+    let request = Resume { checked: run.spec.project.is_in_place(), ..request };
+    let (request, packer) =
+        client.stage_resume(&run, request, edited, invocation.overrides.flags.budget).await?;
     let spec = request.reload.as_ref().unwrap_or(&run.spec);
-    if request.reload.is_some() {
-        client.count_earlier_calls(&run.id, &*client.plans.get(&spec.plan).await?, run.state.usage).await?;
-    }
     let engine = invocation.engine_for(settings, spec)?;
     let mut attendance = Attendance { client, settings, run: run.id.clone(), command: None };
     let mut lock = None;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use wf_client::{Client, Result, Run, Settings, Submission, state_project};
-use wf_proto::{Packer, Resume, RunId, RunStatus, Value};
+use wf_proto::{Resume, RunId, RunStatus, Value};
 use wf_workflow::{
     Arguments,
     library::templates,
@@ -146,8 +146,7 @@ async fn attach(
     terminal::say(format_args!("Attached to run {}, which was started before", run.id));
     match run.state.status {
         RunStatus::Running | RunStatus::Waiting | RunStatus::Interrupted => {
-            let request = Resume { checked: run.spec.project.is_in_place(), ..Resume::default() };
-            resume::go_on(invocation, client, &submission.settings, run, (request, Packer::default()), detach)
+            resume::go_on(invocation, client, &submission.settings, run, (Resume::default(), None), detach)
                 .await
         }
         _ if detach => terminal::print(&run.id).map(|()| Exit::Done),

@@ -6,14 +6,14 @@ use wf_workflow::library::thoughts;
 
 use super::here;
 use crate::{
-    args::{Browse, Format},
+    args::{Format, ThoughtAction},
     exit::Exit,
     terminal::{self, harmless, one_line},
 };
 
-pub fn thoughts(action: Option<Browse>, format: Format) -> Result<Exit> {
+pub fn thoughts(action: Option<ThoughtAction>, format: Format) -> Result<Exit> {
     let root = state_project(&here()?);
-    if let Some(Browse::Show { name }) = action {
+    if let Some(ThoughtAction::Show { name }) = action {
         let thought = thoughts::find(&root, &name)
             .map_err(|cause| Error::Usage(format!("{cause}; `wf thoughts list` shows them")))?;
         let text = thought.read(&root).map_err(Error::Usage)?;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use wf_client::{FileWatch, Restless, Result, Submission};
-use wf_proto::{Fingerprint, Packer, Resume, RunId};
+use wf_proto::{Fingerprint, Resume, RunId};
 use wf_workflow::plan::{Step, module_files};
 
 use super::{Invocation, resume, run, shown};
@@ -54,11 +54,9 @@ async fn redo(
 ) -> Result<Option<Exit>> {
     let client = run::connect(invocation, &submission.settings).await?;
     let Some(run) = client.run(id).await? else { return Ok(None) };
-    let (mut packer, checked) = (Packer::default(), submission.is_in_place);
-    let submission = client.reload_run(&run, &run::arguments(args), &invocation.overrides).await?;
-    let reload = Some(client.stage_reload(&run, &submission, &mut packer).await?);
-    let request = Resume { changed: true, checked, reload, ..Resume::default() };
-    resume::go_on(invocation, &client, &submission.settings, run, (request, packer), false).await.map(Some)
+    let edited = client.reload_run(&run, &run::arguments(args), &invocation.overrides).await?;
+    let request = Resume { changed: true, ..Resume::default() };
+    resume::go_on(invocation, &client, &edited.settings, run, (request, Some(&edited)), false).await.map(Some)
 }
 
 pub async fn watch(invocation: &Invocation, args: &RunArgs) -> Result<Exit> {

@@ -96,7 +96,7 @@ impl Client {
         };
         let pages =
             try_join_all(batch.pages.iter().map(|page| self.backend.values.decode::<Vec<Row>>(page))).await?;
-        self.batch_run(id, batch.spec, pages.concat()).await.map(Some)
+        self.batch_run(id, self.backend.settled(batch.spec), pages.concat()).await.map(Some)
     }
 
     async fn batch_run(&self, id: RunId, spec: RunSpec, rows: Vec<Row>) -> Result<BatchRun<'_>> {

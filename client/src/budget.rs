@@ -20,7 +20,7 @@ pub(crate) fn insist_on_prices(plan: &Plan, then: &str) -> Result<()> {
 
 impl Client {
     /// `spec` with a plan that differs only in its budget, which `packer` gets. `None` if it has that budget already.
-    pub async fn with_budget(
+    pub(crate) async fn with_budget(
         &self,
         spec: &RunSpec,
         budget: Dollars,
@@ -37,7 +37,7 @@ impl Client {
     }
 
     /// A budget also covers what was `used` before the run had it.
-    pub async fn count_earlier_calls(&self, run: &RunId, plan: &Plan, used: Usage) -> Result<()> {
+    pub(crate) async fn count_earlier_calls(&self, run: &RunId, plan: &Plan, used: Usage) -> Result<()> {
         for (name, _) in plan.budgets(ROOT).into_iter().filter(|_| used.calls > 0) {
             Ledgers::new(self.backend.store.clone()).count_at_least(run, &name, used).await?;
         }

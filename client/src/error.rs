@@ -14,6 +14,9 @@ pub enum Error {
     Usage(String),
     #[error("run {0} exists, with another workflow or other parameters; a new run needs a new id")]
     Taken(wf_proto::RunId),
+    /// The request is in order, but comes too late or too early.
+    #[error("{0}")]
+    Conflict(String),
     #[error("run {0} has been pruned meanwhile")]
     Pruned(wf_proto::RunId),
     #[error("cannot write the output: {0}")]

@@ -18,6 +18,7 @@ mod questions;
 mod queues;
 mod recording;
 mod repository;
+mod resuming;
 mod runs;
 mod served;
 mod sessions;

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashSet};
 
 use wf_backend::Cursor;
-use wf_proto::{LogChunk, Mask, Value};
+use wf_proto::{LogChunk, Mask, TaskStatus, Value};
 use wf_workflow::plan::parent_path;
 
 use crate::{Client, Result, Run};
@@ -22,18 +22,16 @@ impl Line {
     }
 }
 
-fn makes_sensitive(node: &wf_workflow::plan::Node) -> bool {
-    node.outputs.iter().any(|output| output.sensitive)
-}
-
 pub struct LogReader<'a> {
     client: &'a Client,
     run: &'a Run,
     /// With all inside them.
     pub paths: HashSet<String>,
     has_sensitive: bool,
-    /// Set if the lines of tasks with sensitive outputs are masked whole.
+    /// Set if it has tasks with sensitive outputs, whose lines may have to be masked whole.
     guarded: Option<std::sync::Arc<wf_workflow::Plan>>,
+    /// The attempts whose lines are, as of their last chunk.
+    withheld: HashSet<(String, u32)>,
     cursor: Cursor,
     mask: Option<Mask>,
     unfinished: BTreeMap<(String, u32), Vec<u8>>,
@@ -53,25 +51,35 @@ impl<'a> LogReader<'a> {
             paths,
             has_sensitive,
             cursor,
-            guarded: None,
+            guarded: (0..plan.nodes.len()).any(|node| plan.yields_sensitive(node)).then_some(plan),
+            withheld: HashSet::new(),
             mask: None,
             unfinished: BTreeMap::new(),
         })
     }
 
-    /// For readers who are not to see sensitive values: a task's own are known only once it has completed.
-    pub async fn guarded(self) -> Result<Self> {
-        let plan = Some(self.client.plans.get(&self.run.spec.plan).await?);
-        Ok(Self { guarded: plan.filter(|plan| plan.nodes.iter().any(makes_sensitive)), ..self })
+    /// Also shows the lines that may hold a sensitive value which no mask knows.
+    pub fn revealing(self) -> Self {
+        Self { guarded: None, ..self }
     }
 
-    fn line(&self, (task, attempt): (String, u32), mut bytes: Vec<u8>) -> Line {
-        if let Some(plan) = &self.guarded {
-            let chain = plan.locate(&task, &BTreeMap::new());
-            if chain.is_none_or(|chain| chain.iter().any(|&(_, node)| makes_sensitive(&plan.nodes[node]))) {
-                bytes = b"***".into();
-            }
-        }
+    /// A sensitive output is known to the mask only once its task has completed, and only that of the last attempt.
+    async fn is_withheld(&self, task: &str, attempt: u32) -> Result<bool> {
+        let Some(plan) = &self.guarded else { return Ok(false) };
+        let paths = std::iter::successors(Some(task), |inner| parent_path(inner)).map(str::to_owned);
+        let records = self.client.backend.some_tasks(&self.run.id, paths.collect()).await?;
+        let Some(chain) = plan.locate(task, &records) else { return Ok(true) };
+        let is_known = |path: &str| {
+            records.get(path).is_some_and(|record| {
+                record.status == TaskStatus::Completed && (path != task || record.attempts <= attempt)
+            })
+        };
+        Ok(chain.iter().any(|&(path, node)| plan.yields_sensitive(node) && !is_known(path)))
+    }
+
+    fn line(&self, key: (String, u32), bytes: Vec<u8>) -> Line {
+        let mut bytes = if self.withheld.contains(&key) { b"***".into() } else { bytes };
+        let (task, attempt) = key;
         self.mask.iter().for_each(|mask| mask.bytes(&mut bytes));
         Line { task, attempt, bytes }
     }
@@ -81,16 +89,26 @@ impl<'a> LogReader<'a> {
         let chunks = self.client.output(&self.run.id, &mut self.cursor, wait).await?;
         if chunks.is_empty() {
             return Ok(None);
-        } else if self.mask.is_none() || (self.has_sensitive && !self.run.state.status.has_ended()) {
+        }
+        let mut asked = Vec::new();
+        for chunk in chunks {
+            let mut lineage = std::iter::successors(Some(chunk.task.as_str()), |inner| parent_path(inner));
+            if lineage.any(|outer| self.paths.contains(outer)) {
+                asked.push((self.is_withheld(&chunk.task, chunk.attempt).await?, chunk));
+            }
+        }
+        // Last, so that it knows the outputs of all that were just found completed.
+        if self.mask.is_none() || (self.has_sensitive && !self.run.state.status.has_ended()) {
             self.mask = Some(self.client.backend.mask(&self.run.id).await?);
         }
         let mut lines = Vec::new();
-        for LogChunk { task, attempt, bytes } in chunks {
-            let mut lineage = std::iter::successors(Some(task.as_str()), |inner| parent_path(inner));
-            if !lineage.any(|outer| self.paths.contains(outer)) {
-                continue;
-            }
+        for (is_withheld, LogChunk { task, attempt, bytes }) in asked {
             let key = (task, attempt);
+            if is_withheld {
+                self.withheld.insert(key.clone())
+            } else {
+                self.withheld.remove(&key)
+            };
             let mut text = self.unfinished.remove(&key).unwrap_or_default();
             text.extend_from_slice(&bytes);
             for line in text.split_inclusive(|byte| *byte == b'\n') {

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+pub use wf_backend::STATE_DIR;
 use wf_workflow::{library::templates, package};
 
 pub const SETTINGS_FILE: &str = "wf.toml";
-pub const STATE_DIR: &str = ".wf/state";
 
 pub fn is_marked(folder: &Path) -> bool {
     folder.join(SETTINGS_FILE).is_file() || folder.join(".git").exists()

@@ -26,6 +26,7 @@ pub fn question_json(inquiry: &Inquiry) -> Value {
         ("task", inquiry.task.as_str().into()),
         ("name", inquiry.name.as_str().into()),
         ("type", inquiry.kind.name().into()),
+        ("is_sensitive", inquiry.is_sensitive.into()),
         ("asked_at", inquiry.asked_at.to_string().into()),
         ("deadline", inquiry.deadline.map(|deadline| deadline.to_string()).into()),
     ];
@@ -99,11 +100,12 @@ impl Client {
     /// The question that an answer for `task` is meant for: the open one, or the first that the task is yet to ask.
     pub async fn question_of(&self, run: &Run, task: Option<&str>, is_decision: bool) -> Result<Inquiry> {
         let (open, refuse) = (self.open_questions(run).await?, |cause: String| Err(Error::Usage(cause)));
+        let closed = |cause: String| Err(Error::Conflict(cause));
         let plan = self.plans.get(&run.spec.plan).await?;
         let path = &match (task, &open[..]) {
             (Some(name), _) => self.path_named(run, &plan, name).await?,
             (None, [only]) => return Ok(only.clone()),
-            (None, []) => return refuse(format!("run {} asks nothing now", run.id)),
+            (None, []) => return closed(format!("run {} asks nothing now", run.id)),
             (None, [first, ..]) => {
                 return refuse(format!("{} tasks ask; name one, such as `{}`", open.len(), first.task));
             }
@@ -120,16 +122,16 @@ impl Client {
         let records = self.backend.tasks(&run.id).await?;
         match (earlier, records.get(path).map(|record| record.status)) {
             (Some(Inquiry { reply: Some(Reply { by: Some(by), at, .. }), .. }), _) => {
-                return refuse(format!("`{path}` was answered already, by {by} at {at}"));
+                return closed(format!("`{path}` was answered already, by {by} at {at}"));
             }
             (Some(Inquiry { deadline: Some(deadline), .. }), _) if self.backend.is_past(Some(deadline)) => {
-                return refuse(format!("the question of `{path}` expired at {deadline}"));
+                return closed(format!("the question of `{path}` expired at {deadline}"));
             }
             _ if run.state.status.has_ended() => {
-                return refuse(format!("run {} is {}; resume it first", run.id, run.state.status));
+                return closed(format!("run {} is {}; resume it first", run.id, run.state.status));
             }
             (_, Some(status)) if status.has_ended() => {
-                return refuse(format!("`{path}` is {status}, and asks nothing"));
+                return closed(format!("`{path}` is {status}, and asks nothing"));
             }
             _ => {}
         }
@@ -161,6 +163,7 @@ impl Client {
             serial: None,
             given: Given::default(),
             is_optional: false,
+            is_sensitive: false,
             default: Value::Null,
             asked_at,
             deadline: None,
@@ -228,14 +231,15 @@ impl Client {
                 .await?
                 .is_some();
         is_first.then_some(id).ok_or_else(|| {
-            refuse("its question has just been asked, answered or given up; `wf status` shows which".into())
+            let cause = "its question has just been asked, answered or given up; `wf status` shows which";
+            Error::Conflict(format!("`{}`: {cause}", inquiry.task))
         })
     }
 
     /// Returns the id of the command that wakes those who wait for it.
     pub async fn signal(&self, run: &Run, name: &str, payload: &Value) -> Result<String> {
         if run.state.status == wf_proto::RunStatus::Completed {
-            return Err(Error::Usage(format!("run {} has completed, and takes no more signals", run.id)));
+            return Err(Error::Conflict(format!("run {} has completed, and takes no more signals", run.id)));
         }
         let id = RunId::random().to_string();
         check_signal(&*self.plans.get(&run.spec.plan).await?, name)?;

@@ -8,13 +8,6 @@ use wf_workflow::{
 
 use crate::{Client, Error, Result, Run};
 
-impl Run {
-    /// Whether such a resume has anything to do.
-    pub fn is_moved_by(&self, request: &wf_proto::Resume) -> bool {
-        request.redoes_work() || !matches!(self.state.status, RunStatus::Running | RunStatus::Completed)
-    }
-}
-
 impl Client {
     /// With its sensitive values masked, but for those in its outputs.
     pub async fn run(&self, id: &RunId) -> Result<Option<Run>> {

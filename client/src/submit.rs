@@ -7,7 +7,7 @@ use wf_proto::{
 };
 use wf_workflow::Plan;
 
-use crate::{Client, Error, Result, Run, Submission, snapshot};
+use crate::{Client, Error, Result, Submission, snapshot};
 
 /// Packs a run's parameters, and notes the sensitive ones.
 pub(crate) fn pack_parameters(plan: &Plan, parameters: &Object, packer: &mut Packer) -> Result<Packed> {
@@ -56,6 +56,7 @@ impl Client {
             workflow: plan.name().to_owned(),
             file: file.clone(),
             home: wf_workflow::package::is_package(file).then(|| root.clone()),
+            kept_in: self.backend.project().filter(|project| project == root).map(Into::into),
             model: model.clone(),
             plan: plan_hash,
             project,
@@ -106,18 +107,6 @@ impl Client {
             self.record_command(name, id, span, None, began);
         }
         Ok(is_new)
-    }
-
-    /// What a resume needs to go on with `submission` in place of the workflow of `run`.
-    pub async fn stage_reload(
-        &self,
-        run: &Run,
-        submission: &Submission,
-        packer: &mut Packer,
-    ) -> Result<RunSpec> {
-        self.take_in_edited_files(run).await?;
-        let parameters = pack_parameters(&submission.plan, &submission.rows[0], packer)?;
-        Ok(reloaded(&run.spec, &self.stage(&run.id, submission, packer).await?, parameters))
     }
 
     /// The span ends here, not with the run, so that the trace has it even if this process goes away.

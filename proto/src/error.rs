@@ -116,6 +116,10 @@ impl TaskError {
     pub const CAUSE: &str = "cause";
     /// The detail that holds the last lines of the task's log.
     pub const LOG_TAIL: &str = "log_tail";
+    /// The detail that holds a Python function's traceback.
+    pub const TRACEBACK: &str = "traceback";
+    /// The detail that holds what [`TaskError::withhold`] has taken out. Retry rules read it, and nothing shows it.
+    pub const WITHHELD: &str = "withheld";
 
     /// The detail that names the input or output whose service has failed. Such a call has had its own retries.
     pub const AT: &str = "at";
@@ -141,16 +145,28 @@ impl TaskError {
         self
     }
 
+    /// For a task whose output would have been sensitive: what the error quotes of the task may hold that value.
+    pub fn withhold(&mut self, log_tail: Option<String>) {
+        let whole = format!("{}\n{}", self.message, log_tail.unwrap_or_default());
+        let quotes = matches!(self.code, ErrorCode::Execution | ErrorCode::Validation);
+        if let Some((cause, _)) = self.message.split_once(": ").filter(|_| quotes) {
+            self.message = format!("{cause}; the rest may be sensitive, and `wf logs --reveal` shows it");
+        }
+        self.details.retain(|name, _| ![Self::LOG_TAIL, Self::TRACEBACK].contains(&&**name));
+        self.details.insert(Self::WITHHELD.into(), whole.into());
+    }
+
     pub fn failed_tasks(&self) -> impl Iterator<Item = &str> {
         let paths = self.details.get(Self::FAILED_TASKS).and_then(Value::as_list);
         paths.into_iter().flatten().filter_map(Value::as_str)
     }
 
     pub fn to_value(&self) -> Value {
+        let details = self.details.iter().filter(|(name, _)| &***name != Self::WITHHELD);
         Value::object([
             ("code", self.code.name().into()),
             ("message", self.message.as_str().into()),
-            ("details", Value::from((*self.details).clone())),
+            ("details", Value::object(details.map(|(name, detail)| (&**name, detail.clone())))),
         ])
     }
 }

@@ -1,6 +1,10 @@
 //! What the store holds about runs and tasks.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +28,9 @@ pub struct RunSpec {
     /// The project's root, if that does not follow from the file.
     #[serde(default, skip_serializing_if = "is_default")]
     pub home: Option<PathBuf>,
+    /// The project's root, if the run is kept in that project's own state folder, and so moves with it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub kept_in: Option<PathBuf>,
     /// What `--model` said, for the same.
     pub model: Option<String>,
     pub plan: Hash,
@@ -52,6 +59,19 @@ pub struct RunSpec {
 }
 
 impl RunSpec {
+    /// As it is in a project that has been moved or copied to `root`.
+    #[must_use]
+    pub fn moved_to(mut self, root: &Path) -> Self {
+        let Some(old) = self.kept_in.take_if(|old| old != root) else { return self };
+        let folder = if let Project::Folder(folder) = &mut self.project { Some(folder) } else { None };
+        for path in [Some(&mut self.file), self.home.as_mut(), folder].into_iter().flatten() {
+            if let Ok(inside) = path.strip_prefix(&old) {
+                *path = root.iter().chain(inside).collect();
+            }
+        }
+        Self { kept_in: Some(root.to_owned()), ..self }
+    }
+
     /// What has started the run.
     pub fn trigger(&self) -> &str {
         self.cause.as_ref().map_or(if self.is_served { "api" } else { "manual" }, |cause| &cause.kind)

@@ -100,7 +100,7 @@ pub async fn of_all(State(server): Shared) -> Answered {
 impl Server {
     async fn follow(&self, run: &Run, with_logs: bool, outlet: Outlet) -> Result<()> {
         let (mut listener, mut reader) =
-            (self.endings.listen(&run.id), LogReader::open(&self.client, run, None).await?.guarded().await?);
+            (self.endings.listen(&run.id), LogReader::open(&self.client, run, None).await?);
         let (mut summary, mut rows) = (Value::Null, HashMap::new());
         loop {
             let began = Instant::now();

@@ -91,7 +91,7 @@ pub struct LogQuery {
 
 pub async fn logs(State(server): Shared, Named(run): Named, Params(query): Params<LogQuery>) -> Answered {
     let limit = request::limit(query.limit, 1000, 100_000)?;
-    let mut reader = LogReader::open(&server.client, &run, query.task.as_deref()).await?.guarded().await?;
+    let mut reader = LogReader::open(&server.client, &run, query.task.as_deref()).await?;
     let (mut kept, mut total) = (VecDeque::new(), 0);
     let mut take = |line: Line| {
         if query.from.is_none_or(|from| total >= from && kept.len() < limit) {

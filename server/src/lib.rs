@@ -109,7 +109,8 @@ impl Server {
             server.stopping.cancel();
             tokio::time::sleep(STOP_GRACE).await;
         };
-        let routes = routes::all(server.clone(), Arc::new(gate));
+        // A bare router would be built again for each connection.
+        let routes = routes::all(server.clone(), Arc::new(gate)).into_make_service();
         let answering = axum::serve(listener.tap_io(|stream| _ = stream.set_nodelay(true)), routes)
             .with_graceful_shutdown(server.stopping.clone().cancelled_owned());
         tokio::select! {

@@ -117,6 +117,7 @@ components:
         name: *text
         type: {enum: [user_approval, user_prompt, user_choice, user_file]}
         message: *text
+        is_sensitive: {type: boolean, description: The answer is not to show while it is typed.}
         asked_at: *time
         deadline: *maybe_time
     Changeset:

@@ -21,8 +21,11 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
     type Rejection = Refusal;
 
     async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Refusal> {
-        let query =
-            Query::try_from_uri(&parts.uri).map_err(|error| Refusal::bad_request(error.body_text()))?;
+        // A form sends the fields that were left empty, too.
+        let pairs = parts.uri.query().unwrap_or_default().split('&');
+        let filled: Vec<&str> = pairs.filter(|pair| !matches!(pair.split_once('='), Some((_, "")))).collect();
+        let uri = format!("/?{}", filled.join("&")).parse().unwrap_or_else(|_| parts.uri.clone());
+        let query = Query::try_from_uri(&uri).map_err(|error| Refusal::bad_request(error.body_text()))?;
         Ok(Self(query.0))
     }
 }

@@ -77,8 +77,7 @@ pub async fn resume(State(server): Shared, Named(run): Named, body: RawBody) -> 
     let Resuming { from_task, reload, changed, all_failed, budget } = body.json()?;
     let budget = budget.map(|usd| usd.to_string().parse::<Dollars>()).transpose();
     let budget = budget.map_err(|cause| Refusal::bad_request(format!("`budget`: {cause}")))?;
-    let (client, mut packer) = (&server.client, Packer::default());
-    let mut request = Resume { changed, all_failed, ..Resume::default() };
+    let (client, mut edited) = (&server.client, None);
     if reload || changed {
         let mut overrides = wf_client::Overrides {
             model: None,
@@ -86,18 +85,10 @@ pub async fn resume(State(server): Shared, Named(run): Named, body: RawBody) -> 
             ..server.setup.overrides.clone()
         };
         overrides.flags.budget = budget;
-        let submission = client.reload_run(&run, &Default::default(), &overrides).await?;
-        request.reload = Some(client.stage_reload(&run, &submission, &mut packer).await?);
-    } else if let Some(budget) = budget {
-        request.reload = client.with_budget(&run.spec, budget, &mut packer).await?;
+        edited = Some(client.reload_run(&run, &Default::default(), &overrides).await?);
     }
-    let plan = client.plans.get(&request.reload.as_ref().unwrap_or(&run.spec).plan).await?;
-    if let Some(name) = from_task {
-        request.from_task = Some(client.path_named(&run, &plan, &name).await?);
-    }
-    if request.reload.is_some() {
-        client.count_earlier_calls(&run.id, &plan, run.state.usage).await?;
-    }
+    let request = Resume { from_task, changed, all_failed, ..Resume::default() };
+    let (request, packer) = client.stage_resume(&run, request, edited.as_ref(), budget).await?;
     let command = match run.is_moved_by(&request) {
         true => Some(client.send(&run, Command::Resume(Box::new(request)), packer).await?),
         false => None,

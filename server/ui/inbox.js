@@ -19,8 +19,10 @@ const KINDS = {
     const comment = h("textarea", { rows: 1 });
     return [field("Comment", comment, "optional"), (button) => ({ approve: button === "approve", comment: comment.value || null })];
   },
-  user_prompt({ multiline, placeholder }) {
-    const input = multiline ? h("textarea", { rows: 4, placeholder }) : h("input", { placeholder });
+  user_prompt({ multiline, placeholder, is_sensitive }) {
+    const input = multiline
+      ? h("textarea", { rows: 4, placeholder, class: is_sensitive ? "concealed" : "", spellcheck: String(!is_sensitive) })
+      : h("input", { placeholder, type: is_sensitive ? "password" : "text", autocomplete: "off" });
     return [field("Answer", input), () => ({ value: input.value })];
   },
   user_choice({ choices, multi_select }) {

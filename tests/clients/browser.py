@@ -64,8 +64,16 @@ with sync_playwright() as playwright:
     expect(status).to_have_text("waiting")
     run = page.url
 
-    follow("Inbox 1")
+    follow("Inbox 2")
     stays_text(main)
+    page.get_by_label("Second").check()
+    page.get_by_role("button", name="Send").click()
+    expect(page.get_by_label("Answer")).to_have_attribute("type", "password")
+    page.get_by_label("Answer").fill("sesame")
+    page.get_by_role("button", name="Send").click()
+    page.get_by_label("File").set_input_files({"name": "a.txt", "mimeType": "text/plain", "buffer": b"uploaded"})
+    page.get_by_role("button", name="Send").click()
+    expect(main.get_by_role("button", name="Send")).to_have_count(0)
     page.get_by_role("button", name="Approve").click()
     expect(main).to_contain_text("No run is waiting")
     page.goto(run)
@@ -96,6 +104,7 @@ with sync_playwright() as playwright:
     stays_text(main)
     follow("Parameters and outputs")
     expect(main).to_contain_text('"big": 9007199254740993')
+    expect(main).to_contain_text('"more": "two uploaded 6"')
     for name, text in [
         ("Runs", "completed"),
         ("Triggers", "POST /api/webhooks/ship/hook"),

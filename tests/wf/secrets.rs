@@ -4,6 +4,7 @@ use crate::support::{Sandbox, json, model};
 
 in_both_modes!(
     sensitive_values_are_masked_wherever_a_run_is_shown,
+    a_failure_shows_nothing_that_would_have_been_a_sensitive_output,
     a_condition_sees_only_whether_a_key_is_set
 );
 
@@ -36,6 +37,29 @@ fn sensitive_values_are_masked_wherever_a_run_is_shown(sandbox: Sandbox) {
     assert_eq!(sandbox.wf(&["resume"]).json(), json!({"word": "word-1111"}));
     look();
     assert_eq!(sandbox.noted(), "made-3333 made-3333");
+}
+
+fn a_failure_shows_nothing_that_would_have_been_a_sensitive_output(sandbox: Sandbox) {
+    sandbox.file("steps.py", "def make(): raise ValueError(f'raised-{6 * 7}')").flow(
+        r#"
+        tasks:
+          - id: a
+            shell: note a; test -e $SCRATCH/mended && echo good-$((6 * 7)) && echo done >&2 && exit; echo out-$((6 * 7)); echo busy-$((6 * 7)) >&2; false
+            retry: {max_attempts: 2, initial_delay: 1ms, retry_on: [{error_pattern: busy-4}]}
+            outputs: {made: {source: $.stdout, sensitive: true}}
+          - {id: b, function: "steps:make", on_error: continue, outputs: {made: {source: $, sensitive: true}}}
+    "#,
+    );
+    let hides = |arguments: &[&str]| sandbox.wf(arguments).lacks("-42");
+    hides(&["run", "flow.yaml"]).exits(1).says("exited with status 1; the rest may be sensitive");
+    assert_eq!(sandbox.noted(), "a a");
+    for arguments in [&["status"][..], &["status", "--json"], &["logs"], &["sessions", "--json"]] {
+        hides(arguments).exits(0);
+    }
+    sandbox.wf(&["logs", "--reveal"]).prints("out-42").prints("busy-42").prints("ValueError: raised-42");
+    sandbox.open_gate("mended");
+    hides(&["resume"]).exits(0);
+    hides(&["logs"]).prints("done");
 }
 
 fn a_condition_sees_only_whether_a_key_is_set(mut sandbox: Sandbox) {

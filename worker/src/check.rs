@@ -97,8 +97,10 @@ impl Executors {
             let checked = checked.and_then(|()| check_query(node)).and_then(|()| check_kinds(plan, id));
             if let Err(mut error) = checked {
                 self.mask.error(&mut error);
-                let traceback =
-                    error.details.get("traceback").map(|text| format!("\n{}", text.to_string().trim_end()));
+                let traceback = error
+                    .details
+                    .get(TaskError::TRACEBACK)
+                    .map(|text| format!("\n{}", text.to_string().trim_end()));
                 problems.entry(error.message + &traceback.unwrap_or_default()).or_insert(node);
             }
         }

@@ -100,7 +100,7 @@ impl Session {
             *reason = log.mask().text(reason);
         } else if let Outcome::Failed { error, .. } = &mut outcome {
             log.mask().error(error);
-            if let Some(tail) = log.tail() {
+            if let Some(tail) = log.tail().filter(|_| !error.details.contains_key(TaskError::WITHHELD)) {
                 error.details.insert(TaskError::LOG_TAIL.into(), tail.into());
             }
         }

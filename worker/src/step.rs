@@ -27,7 +27,12 @@ impl Attempt<'_> {
         }
         left.usage += std::mem::take(&mut self.pending().usage);
         match &mut outcome {
-            Outcome::Failed { error, .. } => *error = self.describe_failure(error.clone()),
+            Outcome::Failed { error, .. } => {
+                if self.plan.yields_sensitive(self.delivery.node) && !self.stop.is_cancelled() {
+                    self.withhold_quotes(error);
+                }
+                *error = self.describe_failure(error.clone());
+            }
             Outcome::Completed { .. } => {
                 left.result.iter().try_for_each(|result| self.add_turn(result, &mut left.also))?;
                 left.files = std::mem::take(&mut *locked(&self.files.written));
@@ -48,6 +53,15 @@ impl Attempt<'_> {
             left.also.extend(Box::pin(self.settle_kept(is_over)).await?);
         }
         Ok(outcome)
+    }
+
+    /// Moves what the error quotes to the log, which stays masked unless the task completes.
+    fn withhold_quotes(&self, error: &mut TaskError) {
+        let tail = self.log.tail();
+        let traceback = error.details.get(TaskError::TRACEBACK).map(Value::to_string);
+        self.log.note(traceback.as_deref().unwrap_or(&error.message).trim_end());
+        error.withhold(tail);
+        self.pending().transcript.turns.clear();
     }
 
     async fn work(&mut self, checkpoint: Value, left: &mut Yield) -> Done<Outcome> {

@@ -16,7 +16,10 @@ use redis::{
     aio::MultiplexedConnection, cmd,
 };
 use tokio::sync::{mpsc, oneshot};
-use wf_proto::{Hash, Timestamp};
+use wf_proto::{
+    Hash, Timestamp,
+    codec::{DecodeError, FORMAT_VERSION},
+};
 
 use super::{
     CONNECT_TIMEOUT, PAGE,
@@ -31,6 +34,8 @@ use crate::{
 const RESPONSE_TIMEOUT: Duration = Duration::from_secs(30);
 /// A script blocks the server, so a batch stops growing here.
 const BATCH_BYTES: usize = 4 << 20;
+/// A namespace without this key has format 1. A release that writes another sets it first, to keep older ones out.
+const FORMAT_KEY: &str = "format";
 const FORMS: &str = "redis://[USER:PASSWORD@]HOST[:PORT], or redis+sentinel://[USER:PASSWORD@]HOST:PORT,HOST:PORT/PRIMARY[?sentinel_password=PASSWORD]";
 
 type Commit = (Vec<Txn>, oneshot::Sender<Result<Vec<bool>>>);
@@ -105,10 +110,15 @@ impl Redis {
             prefix,
             clock_offset: AtomicI64::new(0),
         });
-        let time = tokio::time::timeout(CONNECT_TIMEOUT, link.query(&cmd("TIME")))
-            .await
-            .map_err(|_| link.unreachable("no answer"))?;
-        link.set_clock(time.map_err(|error| link.explain(&error))?);
+        let (time, format) = (cmd("TIME"), Cmd::get(link.key(FORMAT_KEY)));
+        let greeting = async { tokio::try_join!(link.query(&time), link.query::<Option<u8>>(&format)) };
+        let greeting = tokio::time::timeout(CONNECT_TIMEOUT, greeting).await;
+        let (time, format) =
+            greeting.map_err(|_| link.unreachable("no answer"))?.map_err(|error| link.explain(&error))?;
+        if let Some(newer) = format.filter(|format| *format > FORMAT_VERSION) {
+            return Err(DecodeError::Version(newer).into());
+        }
+        link.set_clock(time);
         let (commits, waiting) = mpsc::unbounded_channel();
         tokio::spawn(link.clone().commit_in_groups(waiting));
         Ok(Self { link, commits })

@@ -87,8 +87,9 @@ impl Client {
         ];
         let told = |text: &str| Value::from(shorten(&mask.text(text), LONGEST_TEXT).to_string());
         let error = record.error.as_ref();
-        let trace =
-            error.and_then(|error| error.details.get("traceback").or(error.details.get(TaskError::LOG_TAIL)));
+        let trace = error.and_then(|error| {
+            error.details.get(TaskError::TRACEBACK).or(error.details.get(TaskError::LOG_TAIL))
+        });
         // The end of a log says most.
         let trace = trace
             .map(|trace| mask.text(&trace.to_string()))

@@ -107,6 +107,7 @@ impl World {
             workflow: "generated".into(),
             file: "".into(),
             home: None,
+            kept_in: None,
             model: None,
             plan: Hash::of(b""),
             project: Project::Folder("".into()),

@@ -178,6 +178,7 @@ fn a_terminal_is_asked(sandbox: Sandbox) {
           - id: a
             inputs:
               title: {type: user_prompt, message: Title?, validation: {min_length: 2}}
+              word: {type: user_prompt, message: Word?, sensitive: true}
               sizes: {type: user_choice, message: Sizes?, multi_select: true, choices: [s, m, l]}
               ok: {type: user_approval, message: "Print {{ title }}?", actions: {approve: Print}}
         outputs: {got: "[tasks.a.outputs.title, tasks.a.outputs.sizes[1], tasks.a.outputs.ok.approved]"}
@@ -187,10 +188,10 @@ fn a_terminal_is_asked(sandbox: Sandbox) {
     let typed = sandbox.spawn_in(
         &sandbox.project(),
         "python3",
-        &["-c", TYPIST, Sandbox::WF, "T", "Tea", "1, l", "y"],
+        &["-c", TYPIST, Sandbox::WF, "T", "Tea", "sesame", "1, l", "y"],
     );
     assert_eq!(
-        typed.wait().says("3) l").says("Print Tea?").says("[y] Print").json(),
+        typed.wait().lacks("sesame").says("1, l").says("3) l").says("Print Tea?").says("[y] Print").json(),
         json!({"got": ["Tea", "l", true]})
     );
 }

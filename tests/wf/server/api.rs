@@ -141,6 +141,11 @@ fn questions_are_answered_also_for_runs_of_the_command_line(sandbox: Sandbox) {
         assert_eq!(api.ask("POST", "/api/runs/own/answer", &wrong.to_string()).0, 400, "{wrong}");
     }
     api.post("runs/own/answer", json!({"task": "ok", "approve": true, "by": "ada"}));
+    assert_eq!(api.ask("POST", "/api/runs/own/answer", r#"{"task": "ok", "approve": false}"#).0, 409);
+    assert_eq!(
+        column(&api.get("runs?workflow=&status=cancelled&limit=")["runs"], "run_id"),
+        json!(["other"])
+    );
     api.post("runs/own/answer", json!({"task": "pick", "value": [1, "two"]}));
     api.post("runs/own/answer", json!({"task": "file", "files": [{"name": "../../a.txt", "data": "aGk="}]}));
     api.post("runs/own/signal", json!({"name": "paid", "payload": 5}));

@@ -30,11 +30,18 @@ const FLOW: &str = r#"
       - {id: draft, inputs: {text: {parameter: text}}, prompt: {model: openai/m, template: "Say {{ text }} {{ parameters.pin }}"}}
       - {id: slow, depends_on: draft, shell: "echo {{ parameters.text }}; gate go"}
       - {id: ok, depends_on: slow, inputs: {it: {type: user_approval, message: "Ship {{ parameters.text }}?"}}}
+      - id: more
+        depends_on: slow
+        inputs:
+          pick: {type: user_choice, message: Which one, choices: [{value: 1}, {value: two, label: Second}]}
+          word: {type: user_prompt, message: Your word, sensitive: true}
+          file: {type: user_file, message: A file}
+        shell: "echo {{ pick }} $(cat {{ file.path }}) {{ word | length }}"
       - id: each
         depends_on: ok
         iterator: {over: "[0..2]"}
         task: {shell: "note item{{ item }}; test {{ item }} != 1 -o -e $SCRATCH/mended || { echo {{ parameters.text }} >&2; false; }"}
-    outputs: {text: $.tasks.slow.outputs.stdout, big: $.parameters.big}
+    outputs: {text: $.tasks.slow.outputs.stdout, big: $.parameters.big, more: $.tasks.more.outputs.stdout}
 "#;
 
 fn serve(sandbox: &mut Sandbox) -> (Api, impl Sized + use<>) {

@@ -42,6 +42,7 @@ impl Attempt<'_> {
                 .or(given.duration("timeout").map(|timeout| self.now() + timeout)),
             given,
             is_optional: false,
+            is_sensitive: false,
             default: Value::Null,
             asked_at: self.now(),
             reply: None,
@@ -121,6 +122,7 @@ impl Attempt<'_> {
     pub(super) async fn answer(&self, Fetch { input, used, given, .. }: &Fetch<'_>) -> Done {
         let inquiry = Inquiry {
             is_optional: input.optional,
+            is_sensitive: input.sensitive,
             default: input.default.clone(),
             ..self.inquiry(&input.name, used.kind, given)
         };

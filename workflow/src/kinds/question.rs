@@ -17,6 +17,9 @@ pub struct Inquiry {
     pub given: Given,
     /// Whether no answer at all will do.
     pub is_optional: bool,
+    /// The answer is not to show while it is typed.
+    #[serde(default)]
+    pub is_sensitive: bool,
     pub default: Value,
     pub asked_at: Timestamp,
     pub deadline: Option<Timestamp>,

@@ -115,6 +115,12 @@ impl Plan {
         std::iter::successors(Some(node), |&node| self.nodes[node].parent)
     }
 
+    /// Whether `node`, or a task that holds it, has a sensitive output. No mask knows that before it has completed.
+    pub fn yields_sensitive(&self, node: NodeId) -> bool {
+        let mut tasks = self.lineage(node).filter(|&id| id != ROOT);
+        self.has_sensitive && tasks.any(|id| self.nodes[id].outputs.iter().any(|output| output.sensitive))
+    }
+
     /// The workflow whose file declares `node`.
     pub fn graph_around(&self, node: NodeId) -> (NodeId, &Graph) {
         let outer = self.lineage(self.nodes[node].parent.unwrap_or(ROOT));

@@ -133,7 +133,8 @@ impl RetryPolicy {
 
 impl ErrorMatch {
     fn matches(&self, error: &TaskError) -> bool {
-        let log = error.details.get(TaskError::LOG_TAIL).and_then(|tail| tail.as_str());
+        let log = error.details.get(TaskError::LOG_TAIL).or(error.details.get(TaskError::WITHHELD));
+        let log = log.and_then(|tail| tail.as_str());
         let found = |pattern: &Pattern| {
             pattern.is_match(&error.message) || log.is_some_and(|log| pattern.is_match(log))
         };

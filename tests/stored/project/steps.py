@@ -1,0 +1,2 @@
+def large():
+    return "x" * 5000
