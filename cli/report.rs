@@ -45,6 +45,12 @@ pub async fn conclude(client: &Client, settings: &Settings, run: &Run) -> Result
     match (state.status, &state.error) {
         (RunStatus::Completed, _) => {
             say(headline(run));
+            if state.progress.failed > 0 {
+                say(format_args!(
+                    "To try again what has failed (add --reload after an edit): {} --all-failed",
+                    next("resume")
+                ));
+            }
             terminal::print_json(&client.outputs(run).await?)?;
             Ok(if refusals.is_empty() { Exit::Done } else { Exit::Failed })
         }
@@ -76,7 +82,11 @@ pub async fn conclude(client: &Client, settings: &Settings, run: &Run) -> Result
                 explain(client, settings, run, error).await?;
             }
             let edited = if status == RunStatus::Failed { " (add --reload after an edit)" } else { "" };
-            say(format_args!("{}\nTo run what is left{edited}: {}", headline(run), next("resume")));
+            let is_spent = error
+                .as_ref()
+                .is_some_and(|error| error.code == ErrorCode::Budget && error.message.contains("--budget"));
+            let more = if is_spent { " --budget USD" } else { "" };
+            say(format_args!("{}\nTo run what is left{edited}: {}{more}", headline(run), next("resume")));
             Ok(if status == RunStatus::Interrupted { Exit::Interrupted } else { Exit::Failed })
         }
     }

@@ -73,7 +73,7 @@ pub async fn prune(invocation: &Invocation, args: PruneArgs) -> Result<Exit> {
         String::new()
     } else {
         format!(
-            " that ended over {} ago",
+            " that ended over {} ago or outlived a `ttl` or `retention`",
             if age == USUAL_AGE { "30 days".into() } else { humantime::format_duration(age).to_string() }
         )
     };

@@ -37,8 +37,23 @@ pub async fn resume(mut invocation: Invocation, args: ResumeArgs) -> Result<Exit
         let submission = edited.insert(client.reload_run(&run, arguments, &invocation.overrides).await?);
         report::warnings(submission);
         tell_of_stale_tasks(&client, &settings, &run, submission, args.changed).await?;
+    } else if run.state.status.has_ended()
+        && run.is_moved_by(&request)
+        && is_edited(&invocation, &client, &run).await
+    {
+        terminal::warn(
+            "the workflow has been edited since, and this run goes on with the old one; --reload takes the new",
+        );
     }
     go_on(&invocation, &client, &settings, run, (request, edited.as_ref()), args.detach).await
+}
+
+async fn is_edited(invocation: &Invocation, client: &Client, run: &Run) -> bool {
+    let definitions =
+        |plan: &Plan| Vec::from_iter(plan.nodes.iter().map(|node| (node.fingerprint.0, node.fingerprint.2)));
+    let now = client.reload_run(run, &Arguments::default(), &invocation.overrides).await;
+    let both = now.ok().zip(client.plans.get(&run.spec.plan).await.ok());
+    both.is_some_and(|(now, stored)| definitions(&now.plan) != definitions(&stored))
 }
 
 async fn tell_of_stale_tasks(

@@ -70,7 +70,8 @@ fn find(paths: &[PathBuf]) -> Result<Vec<PathBuf>> {
         let found = walker.build().flatten().map(ignore::DirEntry::into_path);
         let is_test = |file: &PathBuf| {
             file.is_file()
-                && (*file == path || ENDINGS.iter().any(|end| file.to_string_lossy().ends_with(end)))
+                && (*file == path
+                    || ENDINGS.iter().any(|end| file.to_string_lossy().to_lowercase().ends_with(end)))
         };
         let before = files.len();
         files.extend(found.filter(is_test).map(|file| file.strip_prefix(".").unwrap_or(&file).to_owned()));

@@ -21,6 +21,12 @@ pub async fn verify(mut invocation: Invocation, args: VerifyArgs) -> Result<Exit
     let file = args.spec.display();
     let spec = wf_workflow::read_text(&args.spec, &limits::FILE_BYTES)
         .map_err(|cause| Error::Usage(format!("cannot read {file}: {cause}")))?;
+    if let Some(comment) = wf_workflow::markdown::unclosed_comment(&spec) {
+        let line = 1 + spec[..comment.as_ptr().addr() - spec.as_ptr().addr()].matches('\n').count();
+        return Err(Error::Usage(format!(
+            "{file}:{line}: this comment hides the requirements after it; close it with `-->`"
+        )));
+    }
     let Spec { requirements, passed_over } = Spec::of(&spec);
     if requirements.is_empty() {
         return Err(Error::Usage(format!(

@@ -7,7 +7,7 @@ use std::{
 
 use wf_client::{FileWatch, Restless, Result, Submission};
 use wf_proto::{Fingerprint, Resume, RunId};
-use wf_workflow::plan::{Step, module_files};
+use wf_workflow::plan::code::with_imports;
 
 use super::{Invocation, resume, run, shown};
 use crate::{
@@ -25,12 +25,11 @@ async fn has_changed(watch: &mut FileWatch) -> bool {
 /// The files of the workflow and its watched inputs, whose change redoes just the tasks that it touches; and those of
 /// `watch` triggers, which any task may read.
 fn watched(args: &RunArgs, Submission { plan, root, rows, warnings, .. }: &Submission) -> [FileWatch; 3] {
-    let modules = plan.nodes.iter().enumerate().flat_map(|(id, node)| match node.step() {
-        Some(Step::Function(function)) => {
-            module_files(&function.module, &[&root.join(plan.folder(id)), root])
-        }
-        _ => Vec::new(),
-    });
+    let code: BTreeSet<_> = (0..plan.nodes.len()).map(|id| plan.code_of(id, root)).collect();
+    let modules = code
+        .into_iter()
+        .flat_map(|(files, folder)| with_imports(files, &[&folder, root]))
+        .map(|(file, _)| file);
     let read =
         warnings.files().map(Path::to_owned).chain([args.file.clone()]).chain(args.params_files.clone());
     let own: BTreeSet<String> =

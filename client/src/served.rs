@@ -1,16 +1,23 @@
 //! A workflow that is loaded and stored once, for many submits.
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+    time::Duration,
 };
 
 use tokio::sync::Mutex;
 use wf_backend::{HELD_FOR, Txn};
-use wf_proto::{Cause, Hash, Object, Packed, Packer, Project, RunId, RunSpec, Snapshot, Timestamp};
+use wf_proto::{
+    Cause, Hash, Object, Packed, Packer, Project, RunId, RunSpec, RunStatus, Snapshot, Timestamp,
+};
 use wf_workflow::Plan;
 
-use crate::{Client, Error, Result, Submission, submit::pack_parameters};
+use crate::{Client, Error, Result, Submission, snapshot, submit::pack_parameters};
+
+const LOOK_EVERY: Duration = Duration::from_secs(1);
 
 pub struct Served {
     pub plan: Arc<Plan>,
@@ -21,6 +28,8 @@ pub struct Served {
     blobs: (Vec<Hash>, Mutex<Timestamp>),
     /// Keys and imports have been found in order.
     is_checked: AtomicBool,
+    /// Its inputs name files of the project, so each run on a cluster needs them as they are then.
+    reads_project: bool,
 }
 
 impl Served {
@@ -41,6 +50,7 @@ impl Served {
             spec,
             blobs: (hashes, held_at.into()),
             is_checked: submission.is_in_place.into(),
+            reads_project: snapshot::is_read_by_inputs(&submission.plan),
         })
     }
 
@@ -70,14 +80,53 @@ impl Served {
         let (mut packer, values) = (Packer::default(), self.plan.root().bind(given).map_err(Error::Usage)?);
         let parameters = pack_parameters(&self.plan, &values, &mut packer)?;
         self.hold().await?;
+        let mut project = self.spec.project.clone();
+        if !project.is_in_place() && (cause.is_some() || self.reads_project) {
+            let now = snapshot::take(&self.client.backend, &self.root, &self.plan, &[values]).await?;
+            project = Project::Snapshot(packer.blobs.push_mut(now).hash.clone());
+        }
         let spec = RunSpec {
+            project,
             parameters: parameters.clone(),
             created_at: self.client.backend.store.now(),
             cause,
             ..self.spec.clone()
         };
         let is_checked = self.is_checked.load(Ordering::Relaxed);
-        Ok((parameters, self.client.start(id, spec, is_checked, packer, also).await?))
+        let is_new = self.client.start(id, spec, is_checked, packer, also).await?;
+        if is_new {
+            self.see_files_home(id);
+        }
+        Ok((parameters, is_new))
+    }
+
+    /// Brings the files and commits of a run on a cluster into the project, whenever it waits and when it has ended.
+    pub(crate) fn see_files_home(&self, id: &RunId) {
+        if self.spec.project.is_in_place() || !(self.plan.has_files || self.plan.changes_git) {
+            return;
+        }
+        let (client, id) = (self.client.clone(), id.clone());
+        tokio::spawn(async move {
+            let (mut pause, mut brought_at) = (Duration::from_millis(50), None);
+            loop {
+                tokio::time::sleep(pause).await;
+                pause = (2 * pause).min(LOOK_EVERY);
+                let Ok(found) = client.run(&id).await else { continue };
+                let Some(run) = found else { return };
+                let (status, reached) = (run.state.status, Some(run.state.progress.completed));
+                if status.has_ended() || (status == RunStatus::Waiting && brought_at != reached) {
+                    brought_at = reached;
+                    let refusals =
+                        client.bring_back_files(&run).await.unwrap_or_else(|error| vec![error.to_string()]);
+                    refusals
+                        .iter()
+                        .for_each(|refusal| tracing::warn!("run {id}: {refusal}, and run `wf wait {id}`"));
+                }
+                if status.has_ended() {
+                    return;
+                }
+            }
+        });
     }
 
     /// False if there already is a run `id`. It is an error if that one has another workflow or other parameters.

@@ -12,7 +12,7 @@ use wf_backend::{Backend, files::holds_secrets};
 use wf_proto::{Blob, CHUNK_BYTES, NodeId, Object, Snapshot, SnapshotEntry, Value, codec, limits};
 use wf_workflow::{
     Plan, Template,
-    kinds::Setting,
+    kinds::{Setting, traits},
     library::thoughts,
     matching_files, normalize,
     plan::{Connection, Input, ROOT, Source},
@@ -117,6 +117,32 @@ pub async fn take(backend: &Backend, root: &Path, plan: &Plan, rows: &[Object]) 
     Ok(Blob::new(codec::encode(&Snapshot(entries.into_iter().collect()))))
 }
 
+pub fn is_read_by_inputs(plan: &Plan) -> bool {
+    let reads = |input: &Input| matches!(input.source, Source::File(_)) || input.has(traits::FILES);
+    plan.nodes.iter().flat_map(|node| &node.inputs).flat_map(Input::and_inner).any(reads)
+}
+
+/// Patterns that cannot be read would leave out nothing, and say nothing.
+fn check_ignore_file(file: &Path) -> Result<()> {
+    let bytes = std::fs::read(file).unwrap_or_default();
+    let text = std::str::from_utf8(&bytes).ok().filter(|text| !text.contains('\0'));
+    let has_backslash = |line: &str| {
+        let mut escaped = line.trim_end_matches('\r').split('\\').skip(1);
+        !line.starts_with('#') && escaped.any(|rest| rest.starts_with(char::is_alphanumeric))
+    };
+    let cause = match text {
+        None if bytes.contains(&0) || file.ends_with(".wfignore") => "it is not UTF-8; save it as that",
+        Some(text) if text.contains('\r') && !text.contains('\n') => {
+            "its lines end with CR alone; save it with LF or CRLF"
+        }
+        Some(text) if file.ends_with(".wfignore") && text.lines().any(has_backslash) => {
+            "write `/` between folders, not `\\`"
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::Usage(format!("the patterns in {} would not hold: {cause}", file.display())))
+}
+
 fn outside(root: &Path) -> String {
     format!("it is outside the project {}; a wf.toml higher up moves the root there", root.display())
 }
@@ -179,6 +205,9 @@ fn walk(root: &Path, start: &Path) -> Result<BTreeMap<PathBuf, SnapshotEntry>> {
         } else if kind.is_dir() {
             Some(SnapshotEntry::Folder)
         } else {
+            if entry.file_name() == ".wfignore" || entry.file_name() == ".gitignore" {
+                check_ignore_file(entry.path())?;
+            }
             kind.is_file().then(unread_file)
         };
         entries.extend(kept.filter(|_| path.to_str().is_some()).map(|kept| (path.to_owned(), kept)));

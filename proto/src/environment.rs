@@ -26,10 +26,32 @@ pub fn is_provider_key(name: &str) -> bool {
 
 /// The names and values of the keys that are set.
 pub fn provider_keys() -> impl Iterator<Item = (String, String)> {
+    all_set().filter(|(name, _)| is_provider_key(name))
+}
+
+/// The values that look like credentials, by their variables' names or as URLs with a password. A task may pass these on
+/// as data, but they are kept out of logs, errors, and what a model reads.
+pub fn credentials() -> impl Iterator<Item = String> {
+    const ENDINGS: [&str; 7] =
+        ["_TOKEN", "_SECRET", "_SECRET_KEY", "_PRIVATE_KEY", "PASSWORD", "_CREDENTIALS", "_WEBHOOK_URL"];
+    let has_password = |value: &str| {
+        let authority = value.split_once("://").and_then(|(_, rest)| rest.split('/').next());
+        authority
+            .and_then(|authority| authority.rsplit_once('@'))
+            .is_some_and(|(login, _)| login.contains(':'))
+    };
+    // A path only says where they are.
+    let is_named =
+        |name: &str, value: &str| ENDINGS.iter().any(|end| name.ends_with(end)) && !value.starts_with('/');
+    all_set()
+        .filter(move |(name, value)| is_named(name, value) || has_password(value))
+        .map(|(_, value)| value)
+}
+
+fn all_set() -> impl Iterator<Item = (String, String)> {
     let all =
         std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    all.map(|(name, value)| (name, value.trim().to_owned()))
-        .filter(|(name, value)| is_provider_key(name) && !value.is_empty())
+    all.map(|(name, value)| (name, value.trim().to_owned())).filter(|(_, value)| !value.is_empty())
 }
 
 /// The variable as it may be stored: of a provider's key, only whether it is set.

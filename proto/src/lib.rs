@@ -30,7 +30,7 @@ pub use message::{
     OutputFile, Phase, Report, Resume, Role,
 };
 pub use model::{Budget, Dollars, Model, Provider, Usage};
-pub use packed::{Blob, Packed, Packer};
+pub use packed::{Blob, MOST_DEPTH, Packed, Packer};
 pub use query::Query;
 pub use record::{
     Archived, Batch, CHUNK_BYTES, Cause, Fingerprint, MapProgress, Opened, PAGE_ITEMS, Pause, Progress,

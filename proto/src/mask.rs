@@ -68,6 +68,15 @@ impl Mask {
         Self::new(keys.into_iter().filter(|key| looks_like_key(key)))
     }
 
+    /// For [`crate::environment::credentials`].
+    pub fn of_credentials() -> &'static Self {
+        static MASK: std::sync::LazyLock<Mask> = std::sync::LazyLock::new(|| {
+            let found = crate::environment::credentials().filter(|value| looks_like_key(value));
+            found.fold(Mask::default(), |mask, value| mask.and_secret(&value))
+        });
+        &MASK
+    }
+
     /// Also masks `secret`, line by line and field by field too, and as JSON, a URL or Base64 spell it.
     #[must_use]
     pub fn and_secret(&self, secret: &str) -> Self {

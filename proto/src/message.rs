@@ -73,6 +73,9 @@ pub struct Delivery {
     /// What the previous attempt left for this one.
     #[serde(default, skip_serializing_if = "is_default")]
     pub checkpoint: Option<Packed>,
+    /// What stands in for the step's work, if its outputs can be made of it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub earlier_result: Option<Packed>,
     /// An earlier attempt has failed since the run was last resumed.
     #[serde(default, skip_serializing_if = "is_default")]
     pub is_retry: bool,

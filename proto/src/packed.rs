@@ -143,6 +143,17 @@ impl Packed {
     }
 }
 
+/// The depth at which JSON parsing stops, less what wf wraps around a value.
+pub const MOST_DEPTH: usize = 120;
+
+fn nests_beyond(value: &Value, depth: usize) -> bool {
+    match value {
+        Value::List(items) => depth == 0 || items.iter().any(|item| nests_beyond(item, depth - 1)),
+        Value::Object(fields) => depth == 0 || fields.values().any(|field| nests_beyond(field, depth - 1)),
+        _ => false,
+    }
+}
+
 /// Packs values, and collects what must be committed with them.
 #[derive(Debug, Default)]
 pub struct Packer {
@@ -163,6 +174,11 @@ impl Packer {
     pub fn pack(&mut self, value: &Value) -> Result<Packed, TaskError> {
         let json = value.to_json();
         limits::VALUE_BYTES.check(json.len())?;
+        if json.len() > 2 * MOST_DEPTH && nests_beyond(value, MOST_DEPTH) {
+            return Err(
+                crate::ErrorCode::Limit.because(format!("a value nests more than {MOST_DEPTH} levels deep"))
+            );
+        }
         Ok(self.shrink(Packed::Json(json.into())))
     }
 

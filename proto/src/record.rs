@@ -300,6 +300,9 @@ pub struct TaskRecord {
     /// How the task had ended before a resume put it in doubt. If its basis turns out the same, that stands.
     #[serde(skip_serializing_if = "is_default")]
     pub kept: Option<Box<TaskRecord>>,
+    /// Only its outputs were edited, and a worker is to deliver them from this.
+    #[serde(skip_serializing_if = "is_default")]
+    pub earlier_result: Option<Packed>,
     /// A map's item or a call's arguments, kept while its task is under way so that a restart need not load its page.
     #[serde(skip_serializing_if = "is_default")]
     pub item: Option<Packed>,

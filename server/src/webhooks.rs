@@ -9,7 +9,7 @@ use axum::{
     http::{HeaderMap, StatusCode},
 };
 use wf_client::{Armed, Error, Fired, Result};
-use wf_proto::{Hash, Value};
+use wf_proto::Value;
 use wf_workflow::plan::Occasion;
 
 use crate::{
@@ -69,11 +69,8 @@ pub async fn deliver(
     let armed = armed.ok_or_else(|| {
         Refusal::not_found(format!("no workflow `{workflow}` with the webhook `{name}` is served"))
     })?;
-    let delivery = DELIVERY_IDS
-        .into_iter()
-        .find_map(header)
-        .map_or_else(|| Hash::of(&body.0).as_str().to_owned(), str::to_owned);
-    let Fired { run, is_duplicate } = armed.deliver(&delivery, &body.json()?).await?;
+    let Fired { run, is_duplicate } =
+        armed.deliver(DELIVERY_IDS.into_iter().find_map(header), &body.json()?).await?;
     let answer = Value::object([("run_id", run.as_str().into()), ("is_duplicate", is_duplicate.into())]);
     Ok(json(if is_duplicate { StatusCode::OK } else { StatusCode::ACCEPTED }, &answer))
 }

@@ -244,3 +244,47 @@ fn a_worker_keeps_only_eight_idle_snapshots() {
     wait_until("the surplus is gone", || kept() <= 8);
     assert_eq!(kept(), 8);
 }
+
+mod settled_before_the_task_runs {
+    use crate::support::Sandbox;
+
+    in_both_modes!(two_items_cannot_write_one_file, a_tasks_own_file_gets_its_folder_and_heeds_overwrite);
+
+    fn two_items_cannot_write_one_file(sandbox: Sandbox) {
+        sandbox.flow(
+            r#"
+            parameters: {names: array}
+            tasks:
+              - id: each
+                iterator: {over: parameters.names}
+                task: {shell: note made, outputs: {it: {type: file, source: $, path: "{{ item | slug }}.json"}}}
+        "#,
+        );
+        sandbox
+            .wf(&["run", "flow.yaml", "-p", r#"names=["A b", "a B"]"#])
+            .exits(1)
+            .says("is also the file of `each[");
+        assert_eq!(sandbox.noted(), "made");
+        for names in [r#"names=["x", "y"]"#, r#"names=["y", "x"]"#] {
+            sandbox.wf(&["resume", "--changed", "-p", names]).exits(0);
+        }
+    }
+
+    fn a_tasks_own_file_gets_its_folder_and_heeds_overwrite(sandbox: Sandbox) {
+        sandbox.flow("tasks: [{id: a, shell: note ran; echo hi >out/x, outputs: {it: {type: file, path: out/x, overwrite: false}}}]");
+        sandbox.run().exits(0);
+        sandbox.run().exits(1).says("this run has not written it");
+        assert_eq!(sandbox.noted(), "ran");
+    }
+
+    #[test]
+    fn a_table_for_programs_keeps_its_cells() {
+        let sandbox = Sandbox::embedded();
+        let output = "{type: file, source: $.rows, path: o.csv, escape_formulas: false}";
+        sandbox.flow(&format!(
+            "tasks: [{{id: a, inputs: {{rows: [{{phone: '+49 30 1'}}]}}, outputs: {{it: {output}}}}}]"
+        ));
+        sandbox.run().exits(0);
+        assert_eq!(sandbox.read("o.csv"), "phone\n+49 30 1\n");
+    }
+}

@@ -132,3 +132,15 @@ fn rules_are_checked_before_anything_runs_and_quote_no_sensitive_value() {
         .says("p.json:3: parameter `low`");
     assert_eq!(sandbox.noted(), "");
 }
+
+#[test]
+fn credentials_of_the_environment_stay_out_of_logs_errors_and_models() {
+    let mut sandbox = Sandbox::embedded();
+    sandbox.env("GITHUB_TOKEN", "ghp-0123456789").env("SMTP_URL", "smtp://ada:hunter2hunter2@127.0.0.1");
+    let _model = model::in_turns(&mut sandbox, vec![("shell", json!({"command": "env"}))]);
+    sandbox.file("flow.md", "## A\n```sh run\necho $GITHUB_TOKEN $SMTP_URL >&2; false\n```\n");
+    sandbox.wf(&["run", "flow.md"]).lacks("0123456789").lacks("hunter2");
+    assert!(sandbox.read("flow.md").contains("*** ***"), "{}", sandbox.read("flow.md"));
+    sandbox.flow("tasks: [{id: a, prompt: {model: openai/m, template: Look, tools: [shell]}}]\noutputs: {it: $.tasks.a.outputs.result}");
+    sandbox.run().exits(0).prints("GITHUB_TOKEN=***").lacks("hunter2");
+}

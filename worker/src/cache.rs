@@ -1,34 +1,27 @@
 //! Reusing the result of an identical step.
 
-use std::{
-    collections::BTreeSet,
-    os::unix::fs::PermissionsExt,
-    path::{Path, PathBuf},
-    sync::LazyLock,
-    time::Duration,
-};
+use std::time::Duration;
 
 use bytes::Bytes;
-use regex::Regex;
 use serde::{Deserialize, Serialize};
 use wf_backend::{Lookup, Txn, layout, persist};
 use wf_proto::{
     Hash, Outcome, TaskError, Value, codec,
     model::{Answer, Request},
 };
-use wf_workflow::plan::{Name, Step, module_files};
+use wf_workflow::plan::{
+    Name, Step,
+    code::{code_digest, module_files, named_code},
+};
 
 use crate::{
     attempt::{Attempt, stopped},
     delivery::Yield,
     kinds::{Done, Halt},
-    pattern,
 };
 
 /// A task that waits for an identical one asks again after a quarter of that one's time so far, within these.
 const WAITS: (Duration, Duration) = (Duration::from_millis(50), Duration::from_secs(3));
-const CODE_EXTENSIONS: [&str; 13] =
-    ["sh", "bash", "py", "js", "mjs", "cjs", "ts", "rb", "pl", "R", "awk", "jq", "sql"];
 
 #[derive(Serialize, Deserialize)]
 pub struct Entry {
@@ -186,56 +179,4 @@ impl Attempt<'_> {
         };
         Ok(Hash::of(&codec::encode(&(self.node.kind(), what, self.collected_names()))))
     }
-}
-
-/// Digests of the scripts that `words` name, from `folder`.
-fn named_code<'w>(words: impl Iterator<Item = &'w str>, folder: &Path) -> Vec<u64> {
-    code_digest(words.map(|word| folder.join(word)).filter(|file| is_code(file)).collect(), &[folder])
-}
-
-/// Other files that a command names may be its own output.
-fn is_code(file: &Path) -> bool {
-    let has_extension =
-        file.extension().is_some_and(|extension| CODE_EXTENSIONS.iter().any(|known| extension == *known));
-    file.metadata()
-        .is_ok_and(|about| about.is_file() && (has_extension || about.permissions().mode() & 0o100 != 0))
-}
-
-/// Of `files`, and of the modules under `bases` that the Python files among them import, directly or not.
-fn code_digest(mut files: Vec<PathBuf>, bases: &[&Path]) -> Vec<u64> {
-    let (mut seen, mut digests) = (BTreeSet::new(), Vec::new());
-    while let Some(file) = files.pop() {
-        let Some(bytes) = seen.insert(file.clone()).then(|| std::fs::read(&file).ok()).flatten() else {
-            continue;
-        };
-        digests.push(Hash::short(&bytes));
-        if file.extension().is_some_and(|extension| extension == "py") {
-            files.extend(imported_files(&String::from_utf8_lossy(&bytes), &file, bases));
-        }
-    }
-    digests
-}
-
-/// More than are there: any name that is imported may be a module, and so may each package around it.
-fn imported_files(source: &str, file: &Path, bases: &[&Path]) -> Vec<PathBuf> {
-    static IMPORT: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"(?m)(?:^|[;:])[ \t]*(?:from[ \t]+(\.*)([\w.]*)[ \t]+)?import[ \t]+(\([^)]*\)|(?:\\\r?\n|[^\n;#])+)",
-        )
-    });
-    let mut files = Vec::new();
-    for found in IMPORT.captures_iter(source) {
-        let [dots, package, names] = [1, 2, 3].map(|group| found.get(group).map_or("", |text| text.as_str()));
-        let beside = file.ancestors().nth(dots.len().max(1));
-        let bases: Vec<&Path> =
-            beside.into_iter().chain(bases.iter().copied().filter(|_| dots.is_empty())).collect();
-        for name in
-            names.split(|c: char| !c.is_alphanumeric() && !"_.*".contains(c)).filter(|name| !name.is_empty())
-        {
-            let module = format!("{package}.{name}.");
-            let module = module.trim_start_matches('.');
-            files.extend(module.match_indices('.').flat_map(|(end, _)| module_files(&module[..end], &bases)));
-        }
-    }
-    files
 }

@@ -52,6 +52,13 @@ impl TaskLog {
         self.set_mask(Arc::new(self.mask().and_secret(secret)));
     }
 
+    fn conceal(&self, bytes: &mut Vec<u8>) {
+        if !bytes.is_empty() {
+            self.mask().bytes(bytes);
+            Mask::of_credentials().bytes(bytes);
+        }
+    }
+
     fn buffer(&self) -> MutexGuard<'_, Buffer> {
         locked(&self.0.buffer)
     }
@@ -88,8 +95,9 @@ impl TaskLog {
     /// What can be stored now.
     pub fn take(&self) -> Vec<u8> {
         let pending = &mut self.buffer().pending;
-        self.mask().bytes(pending);
-        let undecided = pending.split_off(pending.len() - self.mask().undecided(pending));
+        self.conceal(pending);
+        let undecided = self.mask().undecided(pending).max(Mask::of_credentials().undecided(pending));
+        let undecided = pending.split_off(pending.len() - undecided);
         std::mem::replace(pending, undecided)
     }
 
@@ -102,14 +110,14 @@ impl TaskLog {
             pending.extend(format!("\nwf: {left_out} bytes are left out here: {limit}\n").bytes());
         }
         pending.extend(end.iter().skip(end.len().saturating_sub(beyond)));
-        self.mask().bytes(&mut pending);
+        self.conceal(&mut pending);
         pending
     }
 
     /// The last few lines, for an error.
     pub fn tail(&self) -> Option<String> {
         let mut end: Vec<u8> = self.buffer().end.iter().copied().collect();
-        self.mask().bytes(&mut end);
+        self.conceal(&mut end);
         let text = String::from_utf8_lossy(&end[end.len().saturating_sub(TAIL_BYTES)..]);
         // Half a word could be half a sensitive value, which nothing would know.
         let text = if end.len() > TAIL_BYTES {

@@ -7,9 +7,12 @@ use std::{
 };
 
 use bytes::Bytes;
-use wf_backend::{Txn, files, layout};
-use wf_proto::{ErrorCode, Hash, OutputFile, Packed, Packer, TaskError, Value, limits};
-use wf_workflow::{Gathering, data, normalize, plan::Output};
+use wf_backend::{Guard, Txn, files, git::Git, layout};
+use wf_proto::{ErrorCode, Hash, OutputFile, Packed, Packer, TaskError, TaskStatus, Value, codec, limits};
+use wf_workflow::{
+    Gathering, data, normalize,
+    plan::{FileOutput, Output, parent_path},
+};
 
 use crate::{attempt::Attempt, locked};
 
@@ -97,20 +100,65 @@ impl Attempt<'_> {
                 .path(&self.context.root())
                 .and_then(|path| self.locate(&self.log.mask().text(&path)));
             let target = target.map_err(|error| output.at_fault(error))?;
-            if output.source.is_some()
-                && !file.create_dirs
-                && !target.on_disk.parent().is_some_and(Path::is_dir)
-            {
-                return Err(output.at_fault(
-                    target.refusal("is in a folder that does not exist, and `create_dirs` is false"),
-                ));
-            }
-            self.claim_files(vec![(&target, file.overwrite || output.source.is_none())])
-                .await
-                .map_err(|error| output.at_fault(error))?;
+            self.reserve(output, file, &target).await.map_err(|error| output.at_fault(error))?;
             self.files.targets.push((index, target));
         }
         Ok(())
+    }
+
+    async fn reserve(&self, output: &Output, file: &FileOutput, target: &Target) -> Result<(), TaskError> {
+        let folder = target.on_disk.parent().unwrap_or(&target.on_disk);
+        if !file.create_dirs && !folder.is_dir() {
+            return Err(target.refusal("is in a folder that does not exist, and `create_dirs` is false"));
+        } else if output.source.is_none() && !output.optional {
+            std::fs::create_dir_all(folder).map_err(|error| target.failure(error))?;
+        }
+        if self.node.worktree.is_some() && target.path.is_relative() {
+            let (git, path) = (Git::at(&self.place.work), target.path.to_string_lossy().into_owned());
+            let asking =
+                tokio::task::spawn_blocking(move || git.ask(&["check-ignore", "--quiet", "--", &path]));
+            if let Ok(Ok((true, _))) = asking.await {
+                let cause = "is ignored by git, so it would go with the worktree; take it out of .gitignore, or have a later task write it";
+                return Err(target.refusal(cause));
+            }
+        }
+        let is_item = self
+            .node
+            .parent
+            .map(|parent| &self.plan.nodes[parent])
+            .is_some_and(|parent| parent.map().is_some() && !parent.is_sequence());
+        if is_item && !file.overwrite && output.when.is_none() && self.node.worktree.is_none() {
+            self.claim_among_items(target).await?;
+        }
+        self.claim_files(vec![(target, file.overwrite)]).await
+    }
+
+    /// Of two items of a map that are to write one file, only the last would be left in it.
+    async fn claim_among_items(&self, target: &Target) -> Result<(), TaskError> {
+        let (backend, own, table) = (&self.worker.backend, self.site.path, layout::written(self.run));
+        let key = format!("{}\n{}", target.path.display(), parent_path(own).unwrap_or_default());
+        let record = self.stored(|| backend.task(self.run, own)).await?.unwrap_or_default();
+        loop {
+            let found =
+                self.stored(|| backend.store.get_all(&table, vec![key.clone()])).await?.pop().flatten();
+            let writer = found.as_deref().and_then(|bytes| codec::decode::<(String, u32)>(bytes).ok());
+            if let Some((other, generation)) = writer.filter(|(other, _)| other != own)
+                && let Some(its) = self.stored(|| backend.task(self.run, &other)).await?
+                // A resume may have given that place to other work.
+                && its.generation == generation
+                && matches!(its.status, TaskStatus::Ready | TaskStatus::Completed)
+            {
+                let cause = format!(
+                    "is also the file of `{other}`; give each item its own, or add `overwrite: true`"
+                );
+                return Err(target.refusal(&cause));
+            }
+            let mut txn = Txn::guarded([Guard::unchanged(&table, &key, found)]);
+            txn.put(&table, &key, &(own, record.generation));
+            if self.stored(|| backend.store.commit(txn.clone())).await? {
+                return Ok(());
+            }
+        }
     }
 
     /// Those of a task whose outputs are data and files alone.
@@ -150,7 +198,7 @@ impl Attempt<'_> {
             file.mode.map_or(Ok(()), set_mode).map_err(|error| target.failure(error))?;
             self.read_left(target)?
         };
-        let about = self.declare(target, &bytes, file.overwrite || output.source.is_none(), packer)?;
+        let about = self.declare(target, &bytes, file.overwrite, packer)?;
         let shown = about.fields().filter(|(name, _)| file.checksum || &***name != "checksum");
         Ok(Some(Value::object(shown.map(|(name, value)| (&**name, value.clone())))))
     }

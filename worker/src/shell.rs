@@ -269,7 +269,10 @@ impl Captured<'_> {
 fn interpret(parser: Parser, stdout: &str, stderr: &str) -> Result<Value, TaskError> {
     let without_mark = stdout.trim_start_matches('\u{feff}');
     match parser {
-        Parser::Lines => Ok(data::lines(without_mark)),
+        // Before the list is made, which takes many times that. Each line gains its quotes.
+        Parser::Lines => limits::VALUE_BYTES
+            .check(stdout.len() + 2 * stdout.lines().count())
+            .map(|()| data::lines(without_mark)),
         Parser::Markdown => Ok(data::markdown(without_mark)),
         Parser::Json => Value::from_json(without_mark.as_bytes()).map_err(|error| {
             ErrorCode::Validation.because(format!(

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use wf_backend::merges::Held;
-use wf_proto::{Outcome, Phase, TaskError, Value};
+use wf_proto::{ErrorCode, Mask, Outcome, Phase, TaskError, Value};
 use wf_workflow::{
     kinds::traits,
     plan::{Input, Mock, Source, Step},
@@ -31,6 +31,7 @@ impl Attempt<'_> {
                 if self.plan.yields_sensitive(self.delivery.node) && !self.stop.is_cancelled() {
                     self.withhold_quotes(error);
                 }
+                Mask::of_credentials().error(error);
                 *error = self.describe_failure(error.clone());
             }
             Outcome::Completed { .. } => {
@@ -135,6 +136,13 @@ impl Attempt<'_> {
     pub async fn run(&self, step: &Step, checkpoint: Value, left: &mut Yield) -> Result<Outcome, TaskError> {
         if self.stop.is_cancelled() {
             return Err(stopped());
+        }
+        if let Some(packed) = &self.delivery.earlier_result {
+            let result = self.stored(|| self.worker.backend.values.unpack(packed)).await?;
+            match self.complete(result, left) {
+                Err(error) if error.code == ErrorCode::Validation => {}
+                made => return made,
+            }
         }
         match (self.plan.mock(self.delivery.node, self.site.path), self.plan.cache_age(self.delivery.node)) {
             (Some(Mock::Result(result)), _) => self.complete(result.clone(), left),

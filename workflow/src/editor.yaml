@@ -115,6 +115,7 @@ definitions:
       encoding: {enum: [utf-8, base64, binary]}
       overwrite: *flag
       create_dirs: *flag
+      escape_formulas: *flag
       mode: {type: [string, integer]}
       checksum: *flag
       aggregate: {enum: [collect, merge, first, last]}

@@ -25,6 +25,7 @@ pub fn matching_files(folder: &Path, path: &str) -> Result<Vec<PathBuf>, TaskErr
                     .because(format!("`{path}` is a folder; `{path}/*` reads its files")))
             }
             file if file.exists() => Ok(vec![path.into()]),
+            _ if path.contains('\\') => matching_files(folder, &path.replace('\\', "/")),
             _ => Err(ErrorCode::NotFound.because(format!("there is no file `{path}`"))),
         };
     }
@@ -85,7 +86,7 @@ fn read_all(file: &FileSource, context: &Value, folder: &Path) -> Result<Value, 
             }
         }
         Ok(Value::from(match file.encoding {
-            Encoding::Text => source::decode_text(&bytes)
+            Encoding::Text | Encoding::Verbatim => source::decode_text(&bytes)
                 .map_err(|cause| invalid(format!("{cause}, or use `encoding: base64`")))?,
             Encoding::Base64 => base64::engine::general_purpose::STANDARD.encode(bytes),
         }))

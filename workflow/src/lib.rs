@@ -4,6 +4,15 @@
 //! [`Plan`]. The rest of the crate gives the parts of a plan their meaning: [`Context`] evaluates
 //! inputs, templates and outputs. Nothing here knows that anything runs.
 
+/// A pattern that is compiled when it is first used.
+macro_rules! pattern {
+    ($source:expr) => {{
+        static COMPILED: std::sync::LazyLock<regex::Regex> =
+            std::sync::LazyLock::new(|| regex::Regex::new($source).expect("the pattern is a constant"));
+        &*COMPILED
+    }};
+}
+
 mod context;
 pub mod data;
 mod diagnostic;

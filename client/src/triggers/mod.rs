@@ -16,6 +16,7 @@ pub use self::files::{FileWatch, Restless};
 use crate::{Client, Overrides, Result, Served};
 
 const FIRINGS_KEPT: usize = 50;
+const REPEATS_WITHIN: Duration = Duration::from_mins(5);
 const AFTER_ERROR: Duration = Duration::from_secs(5);
 
 /// A trigger of a served workflow.
@@ -159,10 +160,16 @@ impl Armed {
         Ok(None)
     }
 
-    /// For a webhook. A `delivery` that has a run gets no other.
-    pub async fn deliver(&self, delivery: &str, payload: &Value) -> Result<Fired> {
-        let (run, backend, _turn) =
-            (self.run_id(delivery), &self.client().backend, self.delivering.lock().await);
+    /// For a webhook. A `delivery` that has a run gets no other. Without that id, the same payload soon after is a repeat.
+    pub async fn deliver(&self, delivery: Option<&str>, payload: &Value) -> Result<Fired> {
+        let (backend, _turn) = (&self.client().backend, self.delivering.lock().await);
+        let period = backend.store.now().0 / REPEATS_WITHIN.as_micros() as i64;
+        let in_period = |period: i64| self.run_id(&format!("{period} {}", payload.to_json()));
+        let run = match delivery {
+            Some(delivery) => self.run_id(delivery),
+            None if backend.run(&in_period(period - 1)).await?.is_some() => in_period(period - 1),
+            None => in_period(period),
+        };
         loop {
             let is_duplicate = backend.run(&run).await?.is_some();
             let firing = Firing { at: backend.store.now(), run: Some(run.clone()), note: None };
@@ -184,6 +191,8 @@ impl Armed {
             }
             held.state.files = FileWatch::new(self.watched()).digest();
             self.save(held).await?;
+        } else if let Some(id) = self.busy_with(&held.state).await? {
+            self.served.see_files_home(&id);
         }
         Ok(())
     }

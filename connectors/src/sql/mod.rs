@@ -6,6 +6,7 @@ mod mysql;
 mod postgres;
 mod rows;
 mod sqlite;
+mod unverified;
 
 use std::{
     collections::HashMap,

@@ -53,15 +53,18 @@ impl Session {
             .parse()
             .map_err(|_| ErrorCode::InvalidInput.because("the connection's URL is not one of PostgreSQL"))?;
         config.connect_timeout(Duration::from_secs(15));
-        let verified = rustls::ClientConfig::with_platform_verifier;
-        let tls = (config.get_ssl_mode() != SslMode::Disable).then(verified).transpose();
+        let tls = match config.get_ssl_mode() {
+            SslMode::Disable => Ok(None),
+            SslMode::Prefer => super::unverified::config().map(Some),
+            _ => rustls::ClientConfig::with_platform_verifier().map(Some),
+        };
         let tls = tls
             .map_err(|error| ErrorCode::Internal.because(format!("cannot set up TLS: {error}")))?
             .map(MakeRustlsConnect::new);
         let (client, tls) = match tls.clone().map(|tls| config.connect(tls)) {
             Some(connecting) => match connecting.await {
                 Ok((client, connection)) => (Some(client).inspect(|_| drop(tokio::spawn(connection))), tls),
-                // As in libpq, `prefer` goes on without TLS.
+                // As in libpq, `prefer` goes on without TLS if the handshake fails.
                 Err(error)
                     if config.get_ssl_mode() == SslMode::Prefer && error.to_string().contains("TLS") =>
                 {

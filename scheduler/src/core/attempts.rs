@@ -115,6 +115,7 @@ impl Run {
         let phase = self.phase(key);
         let scope = self.scope(key, &phase);
         let task = &self.tasks[key];
+        let is_retry = task.record.attempts > task.record.earlier_attempts + 1;
         let delivery = Delivery {
             plan: self.spec.plan.clone(),
             project: self.spec.project.clone(),
@@ -126,7 +127,8 @@ impl Run {
             offered_at: self.now,
             scope: self.packer.fit_message(scope),
             checkpoint: task.record.checkpoint.clone(),
-            is_retry: task.record.attempts > task.record.earlier_attempts + 1,
+            earlier_result: task.record.earlier_result.clone().filter(|_| !is_retry),
+            is_retry,
             alone: task.record.losses >= LOSSES_BEFORE_ALONE,
         };
         let span = self.traced.then(|| self.spec.trace.task(&task.path, self.state.resumes));
@@ -187,6 +189,7 @@ impl Run {
             record.started_at.get_or_insert(started_at);
             (record.label, record.skips) = (label, skips);
             record.is_cached = is_cached && record.usage.calls == 0;
+            record.earlier_result.take_if(|_| matches!(outcome, Outcome::Completed { .. }));
         }
         self.on_delivery_ended(key, outcome);
     }

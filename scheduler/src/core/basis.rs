@@ -1,9 +1,17 @@
 //! Whether a task that a resume has put in doubt must really run again: only if a value that it is given has changed.
 
-use wf_proto::{Hash, Outcome, Packed, Phase, TaskRecord, TaskStatus, codec};
-use wf_workflow::plan::{EdgeKind, Worktree};
+use std::collections::{HashMap, VecDeque};
 
-use super::{Run, task::TaskKey};
+use wf_proto::{Hash, Outcome, Packed, Phase, TaskRecord, TaskStatus, codec};
+use wf_workflow::plan::{EdgeKind, Worktree, item_indexes, item_path};
+
+use super::{
+    Run,
+    task::{Inner, Task, TaskKey},
+};
+
+/// The kept results of a map's items, by their basis. Each is used once.
+pub type LooseResults = HashMap<u64, VecDeque<Box<TaskRecord>>>;
 
 impl Run {
     /// A task that only waits for another may still read what that one leaves, such as a file.
@@ -48,6 +56,44 @@ impl Run {
         self.start(key);
     }
 
+    /// An item that has moved in its map's list, as when a row before it is removed, keeps its result.
+    fn swap_for_moved_item(&mut self, key: TaskKey, basis: u64) {
+        let task = &self.tasks[key];
+        let is_in_place = task.record.kept.as_ref().is_some_and(|kept| kept.basis == basis);
+        let Some(map) = task.parent.filter(|_| !is_in_place && self.node(key).leaves_only_result()) else {
+            return;
+        };
+        let Some([Task { inner: Inner::Map(map), path, .. }, item]) = self.tasks.get_disjoint_mut([map, key])
+        else {
+            return;
+        };
+        let mut give_up_kept = |record: &mut TaskRecord, loose: &mut LooseResults| {
+            if let Some(kept) =
+                record.kept.take_if(|kept| kept.status == TaskStatus::Completed && !kept.fell_back)
+            {
+                // Whatever takes this place is other work.
+                record.generation = self.random.u32(1..);
+                loose.entry(kept.basis).or_default().push_back(kept);
+            }
+        };
+        let loose = map.loose.get_or_insert_with(|| {
+            let mut loose = LooseResults::new();
+            for index in item_indexes(&self.stored, path, |record| record.kept.is_some()) {
+                self.stored
+                    .get_mut(&item_path(path, index))
+                    .into_iter()
+                    .for_each(|record| give_up_kept(record, &mut loose));
+            }
+            loose
+        });
+        give_up_kept(&mut item.record, loose);
+        if let Some(kept) = loose.get_mut(&basis).and_then(VecDeque::pop_front) {
+            // What is stored under this path, such as a transcript, is of another item.
+            let started_at = kept.started_at.filter(|_| item.record.basis == basis);
+            item.record.kept = Some(Box::new(TaskRecord { started_at, ..*kept }));
+        }
+    }
+
     /// Notes what the task starts with. True if that is what it had before, and so it does not run now.
     pub(super) fn stands_as_kept(&mut self, key: TaskKey) -> bool {
         let (is_step, fingerprint, preceded_by) =
@@ -57,7 +103,10 @@ impl Run {
             self.node(key).given_in(self.scope(key, &Phase::Execute)),
         )));
         self.tasks[key].preceded_by = preceded_by;
+        self.swap_for_moved_item(key, basis);
+        let redelivers = self.node(key).delivers_from_result();
         let record = &mut self.tasks[key].record;
+        record.earlier_result.take_if(|_| record.basis != basis);
         (record.basis, record.fingerprint) = (basis, fingerprint);
         match record.kept.take() {
             Some(kept)
@@ -68,6 +117,10 @@ impl Run {
                     .as_ref()
                     .filter(|_| !kept.fell_back)
                     .and_then(|outputs| outputs.field("result"));
+                if redelivers {
+                    (record.earlier_result, record.generation) = (result.cloned(), self.random.u32(1..));
+                    return false;
+                }
                 let Some(scope) = result.map(|result| Packed::object([("result", result.clone())])) else {
                     return false;
                 };

@@ -8,6 +8,7 @@ use wf_workflow::plan::{Node, item_indexes, item_path};
 
 use super::{
     Effect, Move, Run,
+    basis::LooseResults,
     failures::Failures,
     items::listed_error,
     stored::page_key,
@@ -46,6 +47,8 @@ pub struct MapRun {
     /// Pages of values, by number.
     filling: BTreeMap<usize, Filling>,
     sealed: BTreeMap<usize, Packed>,
+    /// Gathered when the first item turns out to have no result in its own place.
+    pub loose: Option<LooseResults>,
 }
 
 struct Filling {

@@ -108,7 +108,9 @@ fn postgres() {
     let (_server, port) = serve(
         r#"[ $EUID != 0 ] || as="setpriv --reuid=65534 --regid=65534 --clear-groups"
         echo hunter2 >password; $as initdb --no-sync -U wf --pwfile password -A scram-sha-256 -E UTF8 data
-        exec $as postgres -D data -h 127.0.0.1 -p $PORT -k '' -F"#,
+        $as openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=stranger -keyout data/server.key -out data/server.crt
+        echo 'hostssl all all 127.0.0.1/32 scram-sha-256' >data/pg_hba.conf
+        exec $as postgres -D data -h 127.0.0.1 -p $PORT -k '' -F -l"#,
     );
     for sandbox in both_modes() {
         use_database(

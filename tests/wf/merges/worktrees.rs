@@ -8,9 +8,19 @@ in_both_modes!(
     a_command_that_failed_starts_over_and_its_last_try_is_kept,
     functions_side_by_side_each_have_their_own_folder,
     secrets_are_not_committed,
+    a_declared_file_that_git_ignores_is_refused_before_the_work,
     no_work_is_lost_in_other_repositories_unsaid,
     an_approval_between_the_work_and_its_landing_repeats_nothing,
 );
+
+fn a_declared_file_that_git_ignores_is_refused_before_the_work(sandbox: Sandbox) {
+    start(
+        sandbox.file(".gitignore", "out/\n"),
+        "tasks: [{id: a, merge: true, shell: note ran, outputs: {it: {type: file, source: $, path: out/a.md}}}]",
+    );
+    sandbox.run().exits(1).says("`out/a.md` is ignored by git");
+    assert_eq!(sandbox.noted(), "");
+}
 
 fn a_worktree_leaves_a_branch_that_later_tasks_see(sandbox: Sandbox) {
     sandbox.file("flows/old", "old\n").file(".gitignore", "*.log\n").file("flows/own.yaml", r#"

@@ -9,6 +9,7 @@ in_both_modes!(
     a_tick_starts_one_run_and_one_that_overlaps_is_skipped,
     a_webhook_needs_its_signature_and_runs_once,
     events_and_signals_start_runs_but_no_endless_ones,
+    a_run_sees_the_project_as_it_is_and_its_files_come_home,
     a_changed_file_starts_a_run_that_sees_it,
     an_ignored_file_that_comes_while_the_workflow_is_broken_gets_its_run,
     run_watch_redoes_only_what_has_changed,
@@ -27,6 +28,20 @@ fn started(api: &Api, index: usize) -> Vec<Value> {
 fn outputs_of(api: &Api, index: usize, number: usize) -> Value {
     wait_until("it has fired", || started(api, index).len() > number);
     api.wait_for(started(api, index)[number]["run_id"].as_str().unwrap()).1["outputs"].take()
+}
+
+fn a_run_sees_the_project_as_it_is_and_its_files_come_home(sandbox: Sandbox) {
+    let flow = r#"
+        triggers: [{cron: "* * * * * *"}]
+        tasks:
+          - {id: a, shell: cat data, outputs: {page: {type: file, source: $.stdout, path: report.txt, overwrite: true}}}
+          - {id: b, depends_on: a, inputs: {ok: {type: user_approval, message: Send?}}}
+    "#;
+    let api = Api::serve(sandbox.file("data", "old"), flow);
+    let report = || std::fs::read_to_string(sandbox.project().join("report.txt")).unwrap_or_default();
+    wait_until("the first is there to approve", || report() == "old" && api.get("questions") != json!([]));
+    sandbox.file("data", "new").wf(&["approve", "last"]).exits(0);
+    wait_until("the second has replaced it", || report() == "new");
 }
 
 fn a_tick_starts_one_run_and_one_that_overlaps_is_skipped(sandbox: Sandbox) {

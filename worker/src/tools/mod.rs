@@ -225,7 +225,8 @@ impl<'a> Toolbox<'a> {
         self.attempt.log.end_line();
         // The attempt's own end is not the model's to hear of.
         self.attempt.in_time(async {}).await?;
-        let printed = String::from_utf8_lossy(&[captured.stdout, captured.stderr].concat()).into_owned();
+        let printed = wf_proto::Mask::of_credentials()
+            .text(&String::from_utf8_lossy(&[captured.stdout, captured.stderr].concat()));
         Ok(match ended {
             Ok(status) if status.success() => Ok(printed),
             Ok(status) => Err(format!("the command {}\n{printed}", describe_exit(status))),

@@ -11,6 +11,7 @@ use crate::plan::Encoding;
 /// Text is written as it is, and other values by the file's extension.
 pub fn to_file(value: &Value, path: &Path, encoding: Encoding) -> Result<Vec<u8>, String> {
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
+    let cell = if encoding == Encoding::Verbatim { cell } else { inert_cell };
     let text = match (value, extension.as_str()) {
         _ if encoding == Encoding::Base64 => {
             let text = value
@@ -21,8 +22,8 @@ pub fn to_file(value: &Value, path: &Path, encoding: Encoding) -> Result<Vec<u8>
             return decoded.map_err(|error| format!("its value is not Base64: {error}"));
         }
         (Value::Text(text), "json") if Value::from_json(text.as_bytes()).is_err() => value.to_json() + "\n",
-        (_, "csv") => return table(value, b','),
-        (_, "tsv") => return table(value, b'\t'),
+        (_, "csv") => return table(value, b',', cell),
+        (_, "tsv") => return table(value, b'\t', cell),
         (Value::Text(text), _) => text.to_string(),
         (Value::List(rows), "jsonl" | "ndjson") => rows.iter().map(|row| row.to_json() + "\n").collect(),
         (_, "jsonl" | "ndjson") => value.to_json() + "\n",
@@ -32,22 +33,27 @@ pub fn to_file(value: &Value, path: &Path, encoding: Encoding) -> Result<Vec<u8>
     Ok(text.into_bytes())
 }
 
+type Cell = fn(&Value) -> String;
+
 fn cell(value: &Value) -> String {
+    if value.is_null() { String::new() } else { value.to_string() }
+}
+
+fn inert_cell(value: &Value) -> String {
     match value {
-        Value::Null => String::new(),
         // A spreadsheet would run it as a formula.
         Value::Text(text)
             if text.starts_with(['=', '+', '-', '@', '\t', '\r']) && text.parse::<f64>().is_err() =>
         {
             format!("'{text}")
         }
-        other => other.to_string(),
+        other => cell(other),
     }
 }
 
-fn table(value: &Value, separator: u8) -> Result<Vec<u8>, String> {
+fn table(value: &Value, separator: u8, cell: Cell) -> Result<Vec<u8>, String> {
     if let Some(text) = value.as_str() {
-        return without_formulas(text, separator);
+        return without_formulas(text, separator, cell);
     }
     let rows = value.items();
     if let Some(lists) = rows.iter().map(Value::as_list).collect::<Option<Vec<_>>>() {
@@ -64,7 +70,7 @@ fn table(value: &Value, separator: u8) -> Result<Vec<u8>, String> {
 }
 
 /// A table that is text already stays as it is, unless a cell must change.
-fn without_formulas(text: &str, separator: u8) -> Result<Vec<u8>, String> {
+fn without_formulas(text: &str, separator: u8, cell: Cell) -> Result<Vec<u8>, String> {
     let mut reader = csv::ReaderBuilder::new();
     let reader = reader.delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes());
     let rows: Vec<_> = reader.into_records().collect::<Result<_, _>>().map_err(|error| error.to_string())?;

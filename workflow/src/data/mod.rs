@@ -78,9 +78,10 @@ pub(crate) fn read(path: &Path, types: &[&str], schema: Option<SchemaPart<'_>>) 
 pub(crate) fn read_rows(path: &Path, schema: SchemaPart<'_>) -> Result<Vec<Value>, String> {
     let extension = path.extension().unwrap_or_default().to_string_lossy().to_lowercase();
     let rows = match extension.as_str() {
-        "json" | "csv" | "tsv" | "yaml" | "yml" => read(path, &[], Some(schema))?,
-        _ => parse_json_lines(&read_text(path)?.0)
-            .map_err(|(line, cause)| format!("{}:{line}: {cause}", path.display()))?,
+        "json" | "jsonl" | "csv" | "tsv" | "yaml" | "yml" => read(path, &[], Some(schema))?,
+        _ => parse_json_lines(&read_text(path)?.0).map_err(|(line, cause)| {
+            format!("{}:{line}: {cause}; a table needs the ending .csv", path.display())
+        })?,
     };
     rows.as_list()
         .map(<[Value]>::to_vec)

@@ -1,6 +1,6 @@
 //! CSV as spreadsheets and people save it. What cannot be read with certainty is refused by name.
 
-use std::sync::Arc;
+use std::{borrow::Cow, sync::Arc};
 
 use csv::StringRecord;
 use wf_proto::{Object, Value};
@@ -64,7 +64,7 @@ pub fn parse(text: &str, row_schema: Option<SchemaPart<'_>>) -> Result<Value, Pr
         Some(stated) => stated.as_bytes()[0],
         None => separator(text),
     };
-    check_last_quote(text, separator)?;
+    check_quotes(text, separator)?;
     let mut rows = rows(text, separator).filter(|row| stated.is_none() || row.line > 1);
     let known: Vec<&str> = row_schema.iter().flat_map(|schema| schema.property_names()).collect();
     let mut start: Vec<Row> = rows.by_ref().take(SAMPLE_ROWS).collect();
@@ -109,7 +109,15 @@ pub fn parse(text: &str, row_schema: Option<SchemaPart<'_>>) -> Result<Value, Pr
         for ((name, types), cell) in
             names.iter().zip(&types).zip(&row.cells).filter(|((name, _), _)| !name.is_empty())
         {
-            let cell = cell.strip_prefix(' ').filter(|_| is_spaced).unwrap_or(cell);
+            let cell = &*if is_spaced { unspaced(cell) } else { cell.into() };
+            // Where `;` separates, `,` is usually the decimal mark.
+            if separator == b';'
+                && types.contains(&"number")
+                && pattern!(r"^-?[1-9][0-9]{0,2}\.[0-9]{3}$").is_match(cell.trim())
+            {
+                let cause = "may be a decimal or thousands; write it without the `.`, or with one more digit after it";
+                return Err((row.line, format!("column `{name}`: `{}` {cause}", cell.trim())));
+            }
             if !cell.trim().is_empty() || types.is_empty() || types.contains(&"string") {
                 let value = super::from_text(cell, types)
                     .map_err(|cause| (row.line, format!("column `{name}`: {cause}")))?;
@@ -120,31 +128,65 @@ pub fn parse(text: &str, row_schema: Option<SchemaPart<'_>>) -> Result<Value, Pr
         }
         Ok(Value::from(object))
     };
-    start.into_iter().chain(rows).map(read_row).collect()
+    // Files that were joined each bring their header.
+    let is_header = |row: &Row| {
+        header.filled() > 1
+            && row.cells.iter().map(|cell| cell.trim_start_matches('\u{feff}')).eq(&header.cells)
+    };
+    start.into_iter().chain(rows).filter(|row| !is_header(row)).map(read_row).collect()
 }
 
-/// A quote that is never closed would make one cell of all the rows after it.
-fn check_last_quote(text: &str, separator: u8) -> Result<(), Problem> {
-    const SENTINEL: &str = "\0end";
-    match text.contains('"').then(|| rows(&format!("{text}\n{SENTINEL}"), separator).last()).flatten() {
-        Some(last) if last.cells.get(0) != Some(SENTINEL) => {
-            Err((last.line, "a quote opens here and is never closed".into()))
+/// A quote that is not closed where its cell ends would make one cell of the rows after it.
+fn check_quotes(text: &str, separator: u8) -> Result<(), Problem> {
+    let (bytes, mut at) = (text.as_bytes(), 0);
+    let ends_cell = |byte: &u8| *byte == separator || b"\r\n".contains(byte);
+    let next_quote = |from: usize| text[from..].find('"').map(|found| from + found);
+    while let Some(open) = next_quote(at) {
+        at = open + 1;
+        if open > 0 && !ends_cell(&bytes[open - 1]) {
+            continue;
         }
-        _ => Ok(()),
+        let refusal = |cause: &str| (1 + text[..open].matches('\n').count(), cause.to_owned());
+        loop {
+            at = 1 + next_quote(at).ok_or_else(|| refusal("a quote opens here and is never closed"))?;
+            if bytes.get(at) != Some(&b'"') {
+                break;
+            }
+            at += 1;
+        }
+        if bytes[at..].iter().find(|byte| **byte != b' ').is_some_and(|byte| !ends_cell(byte)) {
+            return Err(refusal(
+                "a quote opens here, and more text follows the next one; put quotes around the whole cell, and double those inside it",
+            ));
+        }
     }
+    Ok(())
 }
 
 fn spelled_alike(a: &str, b: &str) -> bool {
-    let letters = |text: &str| text.to_lowercase().replace([' ', '-'], "_");
-    letters(a.trim()) == letters(b)
+    let letters = |text: &str| {
+        let visible = text.to_lowercase().replace(['\u{200b}', '\u{feff}'], "");
+        visible.split_whitespace().collect::<Vec<_>>().join("_").replace('-', "_")
+    };
+    letters(a) == letters(b)
+}
+
+/// Of a file with a space after each separator, whose quotes the reader has taken for text.
+fn unspaced(cell: &str) -> Cow<'_, str> {
+    let Some(cell) = cell.strip_prefix(' ') else { return cell.into() };
+    let quoted = cell.strip_prefix('"').and_then(|rest| rest.strip_suffix('"'));
+    quoted.map_or(cell.into(), |inside| inside.replace("\"\"", "\"").into())
 }
 
 /// Passes over a title. A lone cell could also head a single column, so something must set it off:
 /// empty cells beside it, a blank line below it, or a header that the schema knows.
 fn header_index(rows: &[Row], known: &[&str]) -> usize {
-    let is_known =
-        |row: &Row| row.cells.iter().any(|cell| known.iter().any(|name| spelled_alike(cell, name)));
-    if let Some(index) = rows.iter().take(10).position(is_known) {
+    let matches = |row: &Row| {
+        known.iter().filter(|name| row.cells.iter().any(|cell| spelled_alike(cell, name))).count()
+    };
+    if let Some((index, 1..)) =
+        rows.iter().take(10).map(matches).enumerate().rev().max_by_key(|(_, count)| *count)
+    {
         return index;
     }
     match rows.iter().position(|row| row.filled() > 1) {
@@ -161,13 +203,15 @@ fn header_index(rows: &[Row], known: &[&str]) -> usize {
 fn column_names(header: &Row, known: &[&str]) -> Result<Vec<Arc<str>>, Problem> {
     let mut names: Vec<Arc<str>> = Vec::new();
     let mut seen = std::collections::HashSet::new();
-    for cell in header.cells.iter().map(str::trim) {
+    for cell in header.cells.iter().map(unspaced) {
+        let cell = cell.trim();
         let exact = known.iter().find(|name| **name == cell);
-        let name = exact.or(known.iter().find(|name| spelled_alike(cell, name))).copied().unwrap_or(cell);
-        if !name.is_empty() && !seen.insert(name) {
+        let name: Arc<str> =
+            exact.or(known.iter().find(|name| spelled_alike(cell, name))).copied().unwrap_or(cell).into();
+        if !name.is_empty() && !seen.insert(name.clone()) {
             return Err((header.line, format!("two columns are named `{name}`; rename one")));
         }
-        names.push(name.into());
+        names.push(name);
     }
     Ok(names)
 }

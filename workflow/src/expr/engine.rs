@@ -2,7 +2,7 @@
 
 use std::{
     cell::{Cell, RefCell},
-    collections::HashMap,
+    collections::{HashMap, HashSet},
     panic::{AssertUnwindSafe, catch_unwind},
     rc::Rc,
 };
@@ -13,7 +13,7 @@ use jsonata_core::{
     evaluator::{Context, Evaluator, EvaluatorError, EvaluatorOptions},
     value::JValue,
 };
-use wf_proto::{Object, Value, limits};
+use wf_proto::{MOST_DEPTH, Object, Value, limits};
 
 use super::syntax::Analysis;
 
@@ -23,10 +23,8 @@ pub const WITHOUT_NULL: &str = "wfWithoutNull";
 pub const KEEP_LIST: &str = "wfKeepList";
 pub const COMPARE: &str = "wfCompare";
 pub const SORT_KEY: &str = "wfSortKey";
+pub const DISTINCT: &str = "wfDistinct";
 pub const BIG_INTEGER: &str = "wfBigInteger";
-
-/// The depth at which JSON parsing stops, less what wf wraps around a value.
-const MOST_VALUE_DEPTH: usize = 120;
 
 /// Whether the engine's floating-point numbers could round this integer.
 pub fn is_big(magnitude: u64) -> bool {
@@ -123,6 +121,16 @@ fn evaluator(is_list: Vec<bool>, big: BigIntegers) -> Result<Evaluator, Evaluato
             single => JValue::array(vec![single]),
         })
     })?;
+    // The engine's own compares each item with every other.
+    evaluator.register_fn(DISTINCT, move |args: &[JValue]| {
+        let (JValue::Array(items), mut seen) = (first(args), HashSet::new()) else { return Ok(first(args)) };
+        let mut distinct =
+            JValue::array(items.iter().filter(|item| seen.insert(canonical(item))).cloned().collect());
+        if items.sequence {
+            distinct.mark_sequence();
+        }
+        Ok(distinct)
+    })?;
     let known = big.clone();
     evaluator.register_fn(COMPARE, move |args: &[JValue]| {
         let number = |value: &JValue| {
@@ -154,6 +162,22 @@ fn evaluator(is_list: Vec<bool>, big: BigIntegers) -> Result<Evaluator, Evaluato
         Ok(big.convert(&number.into()))
     })?;
     Ok(evaluator)
+}
+
+/// The same text for values that are equal, whatever the order of their fields.
+fn canonical(value: &JValue) -> String {
+    match value {
+        JValue::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(canonical)).join(",")),
+        JValue::Object(fields) => {
+            let mut fields =
+                Vec::from_iter(fields.iter().map(|(name, field)| format!("{name:?}:{}", canonical(field))));
+            fields.sort_unstable();
+            format!("{{{}}}", fields.join(","))
+        }
+        // Adding zero makes -0 the same as 0.
+        JValue::Number(number) => (number + 0.0).to_string(),
+        other => format!("{other:?}"),
+    }
 }
 
 /// Integers that would round enter the engine as their digits, and are known again by address on
@@ -209,8 +233,8 @@ impl BigIntegers {
     }
 
     fn restore(&self, value: &JValue, depth: usize) -> Result<Value, String> {
-        if depth > MOST_VALUE_DEPTH {
-            return Err(format!("its value nests more than {MOST_VALUE_DEPTH} levels deep"));
+        if depth > MOST_DEPTH {
+            return Err(format!("its value nests more than {MOST_DEPTH} levels deep"));
         }
         Ok(match value {
             JValue::Null | JValue::Undefined => Value::Null,

@@ -101,6 +101,8 @@ impl Walk {
                 if name == "length" && !*is_builtin {
                     args.iter_mut().filter(|_| at_root).for_each(|arg| self.keep_lists(arg));
                     *node = call(LENGTH, std::mem::take(args));
+                } else if name == "distinct" && *is_builtin && args.len() == 1 && !self.bound.contains(name) {
+                    *node = call(engine::DISTINCT, std::mem::take(args));
                 } else {
                     self.used.push((name.clone(), format!("{}{name}", if *is_builtin { "$" } else { "" })));
                 }
@@ -323,7 +325,7 @@ fn names_in(filter: &AstNode, depth: usize) -> Vec<ReadPath> {
 
 fn makes_list(node: &AstNode) -> bool {
     match node {
-        AstNode::Function { name, .. } => LIST_FUNCTIONS.contains(&name.as_str()),
+        AstNode::Function { name, .. } => LIST_FUNCTIONS.contains(&name.as_str()) || name == engine::DISTINCT,
         AstNode::Binary { op: BinaryOp::ChainPipe, rhs, .. } => makes_list(rhs),
         _ => false,
     }

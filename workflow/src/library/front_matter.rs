@@ -6,6 +6,8 @@ use wf_proto::{Object, Value};
 
 use crate::{source::Sources, tree::Tree};
 
+const QUOTES: [char; 8] = ['"', '\'', '`', '“', '”', '„', '‘', '’'];
+
 pub struct Document {
     /// Under keys in lower case, without `_` and `-`.
     fields: Object,
@@ -84,7 +86,11 @@ impl Document {
     /// A list, the keys of a mapping that are true, or a text with commas or spaces between its words.
     pub fn words(&self, key: &str) -> Option<Vec<String>> {
         let text = match self.get(key)? {
-            Value::List(items) => return Some(items.iter().map(Value::to_string).collect()),
+            Value::List(items) => {
+                return Some(
+                    items.iter().map(|item| item.to_string().trim_matches(QUOTES).to_owned()).collect(),
+                );
+            }
             Value::Object(fields) => {
                 return Some(
                     fields
@@ -102,8 +108,9 @@ impl Document {
             depth += i32::from(c == '(') - i32::from(c == ')');
             depth <= 0 && (",;".contains(c) || c.is_whitespace())
         });
-        let words =
-            words.map(|word| word.trim_matches(['[', ']', '"', '\''])).filter(|word| !word.is_empty());
+        let words = words
+            .map(|word| word.trim_matches(['[', ']']).trim_matches(QUOTES))
+            .filter(|word| !word.is_empty());
         Some(words.map(str::to_owned).collect())
     }
 }

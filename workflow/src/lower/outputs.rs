@@ -11,7 +11,7 @@ use crate::{
     diagnostic::Diagnostic,
     kinds::{Kind, OutputKind, traits},
     link::CONTEXT,
-    plan::{Aggregate, FileOutput, Output},
+    plan::{Aggregate, Encoding, FileOutput, Output},
     tree::Tree,
 };
 
@@ -168,7 +168,7 @@ impl Lowering {
 
     fn file_output(&mut self, at: At, fields: &mut Fields<'_>) -> Option<FileOutput> {
         let is_written = fields.entry("source").is_some();
-        for entry in ["encoding", "overwrite", "create_dirs"]
+        for entry in ["encoding", "escape_formulas"]
             .into_iter()
             .filter_map(|key| fields.entry(key))
             .filter(|_| !is_written)
@@ -187,7 +187,11 @@ impl Lowering {
                 self.fail(tree.span, "this is no file mode", "write it in octal, as in `\"0644\"`")
             })
         });
-        let (encoding, overwrite) = (self.encoding(fields), self.flag(fields, "overwrite").unwrap_or(false));
+        let encoding = match (self.encoding(fields), self.flag(fields, "escape_formulas")) {
+            (Encoding::Text, Some(false)) => Encoding::Verbatim,
+            (encoding, _) => encoding,
+        };
+        let overwrite = self.flag(fields, "overwrite").unwrap_or(!is_written);
         let [create_dirs, checksum] =
             ["create_dirs", "checksum"].map(|key| self.flag(fields, key).unwrap_or(true));
         let tree = self.require(fields, "path", "out/report.md")?;

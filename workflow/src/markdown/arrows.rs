@@ -2,6 +2,9 @@
 
 use super::data::Datum;
 
+/// Also as editors and formatters rewrite `->`.
+const ARROWS: [&str; 10] = ["→", "->", "⟶", "–>", "—>", "-\\>", "-&gt;", "➔", "➜", "\u{F0E0}"];
+
 pub enum Line<'t> {
     /// What stands between its arrows.
     Flow(Vec<&'t str>),
@@ -20,7 +23,7 @@ pub fn unlisted(line: &str) -> &str {
 }
 
 fn has_arrow(line: &str) -> bool {
-    line.contains(['→', '⟶']) || line.contains("->")
+    ARROWS.iter().any(|arrow| line.contains(arrow))
 }
 
 /// A line's parts, each of which starts a sentence that may steer, as in `Check it. If ok → Ship. Otherwise → Stop`.
@@ -45,9 +48,9 @@ pub fn sentences(line: &str) -> Vec<&str> {
 
 /// Splits at the arrows that are not in backticks.
 fn segments(line: &str) -> Vec<&str> {
-    let found = pattern!(r"`[^`]*`|\{\{.*?\}\}|[<-]-+>|->>|→|⟶|->").find_iter(line);
+    let found = pattern!(r"`[^`]*`|\{\{.*?\}\}|[<-]-+>|->>|[-–—]>|-\\>|-&gt;|[→⟶➔➜\u{F0E0}]").find_iter(line);
     let (mut all, mut at) = (Vec::new(), 0);
-    for arrow in found.filter(|found| ["→", "⟶", "->"].contains(&found.as_str())) {
+    for arrow in found.filter(|found| ARROWS.contains(&found.as_str())) {
         all.push(line[at..arrow.start()].trim());
         at = arrow.end();
     }

@@ -3,15 +3,6 @@
 //! `outline` finds the headings, `steps` reads the work under them, `control` and `wiring` resolve their names,
 //! `order` settles what waits for what, and `tasks` writes all that down as the tree of a YAML workflow.
 
-/// A pattern that is compiled when it is first used.
-macro_rules! pattern {
-    ($source:expr) => {{
-        static COMPILED: std::sync::LazyLock<regex::Regex> =
-            std::sync::LazyLock::new(|| regex::Regex::new($source).expect("the pattern is a constant"));
-        &*COMPILED
-    }};
-}
-
 mod arrows;
 mod conditions;
 mod control;
@@ -40,7 +31,7 @@ use std::path::Path;
 
 pub(crate) use self::outline::{has_open_front_matter, split_front_matter};
 use self::{front_matter::FrontMatter, outline::Outline};
-pub use self::{heading::plain, requirements::Spec};
+pub use self::{heading::plain, outline::unclosed_comment, requirements::Spec};
 use crate::{diagnostic::Diagnostic, lower::Lowering, source::Span, tree::Tree};
 
 pub fn is_markdown(file: &Path) -> bool {
@@ -99,6 +90,18 @@ pub(crate) fn translate(lowering: &mut Lowering, file: &Path, named_at: Option<S
             "this fence is never closed, and hides the headings after it",
             "close it with a line of ```",
         );
+    }
+    if let Some(comment) = unclosed_comment(&text) {
+        document.fail(
+            comment,
+            "this comment is not closed, and hides what follows it",
+            "close it with `-->`",
+        );
+    }
+    for line in outline.misspelled_gates() {
+        let help =
+            "write `> [!gate]` with plain spaces and no indent, or put it in backticks if it is only text";
+        document.fail(line, "this is not read as a gate, so the step would run unasked", help);
     }
     if has_open_front_matter(&text) {
         document.fail(&text[..0], "this front matter is never closed", "end it with a line of `---`");

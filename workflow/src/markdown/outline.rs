@@ -57,6 +57,18 @@ pub fn has_open_front_matter(text: &str) -> bool {
         && pattern!(r"\A\s*---\s+[A-Za-z_]+:\s").is_match(text)
 }
 
+/// Where a comment opens that is not closed, or with a dash that an editor has put in. It hides all up to the next `-->`.
+pub fn unclosed_comment(text: &str) -> Option<&str> {
+    let mut blocks = text.contains("<!--").then(|| Parser::new(text).into_offset_iter())?;
+    blocks.find_map(|(event, range)| {
+        let block = Some(text[range].trim_start()).filter(|_| event == Event::Start(Tag::HtmlBlock))?;
+        let inside = block.strip_prefix("<!--")?;
+        let is_open =
+            inside.split_once("-->").is_none_or(|(inside, _)| pattern!(r"(?m)[–—]>\s*$").is_match(inside));
+        is_open.then(|| &block[..4])
+    })
+}
+
 fn whole_lines(text: &str, range: Range<usize>) -> Range<usize> {
     let start = text[..range.start].rfind('\n').map_or(0, |at| at + 1);
     let rest = if text[..range.end].ends_with('\n') {
@@ -122,6 +134,16 @@ impl<'t> Outline<'t> {
         }
         outline.parts[part].pieces.extend(text[at..].split_inclusive('\n').map(Piece::Line));
         outline
+    }
+
+    /// The lines that look as if they were meant as a gate, and are none.
+    pub fn misspelled_gates(&self) -> impl Iterator<Item = &'t str> {
+        let texts = self.parts.iter().flat_map(|part| &part.pieces).filter_map(|piece| match piece {
+            Piece::Line(text) | Piece::Code(text) => Some(*text),
+            _ => None,
+        });
+        let looks_like_gate = pattern!(r"(?i)\A[\s>*_\\]*\[\s*\\?!\s*gate[\s\\]*\]");
+        texts.filter(|text| text.contains('!') && looks_like_gate.is_match(text)).map(str::trim)
     }
 
     pub fn is_later_dialect(&self) -> bool {

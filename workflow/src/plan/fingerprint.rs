@@ -8,22 +8,13 @@ use std::{
 };
 
 use serde::Serialize;
-use wf_proto::{Fingerprint, Hash, NodeId, Object, Value, codec};
+use wf_proto::{Fingerprint, Hash, NodeId, Object, Value, codec, limits};
 
-use super::{Body, Plan, ROOT, Source, Step};
+use super::{Body, Plan, ROOT, Source, Step, code};
 use crate::matching_files;
 
 fn digest(parts: &impl Serialize) -> u64 {
     Hash::short(&codec::encode(parts))
-}
-
-/// Where Python would look for `module`, under each of `bases`.
-pub fn module_files(module: &str, bases: &[&Path]) -> Vec<PathBuf> {
-    let module = module.replace('.', "/");
-    bases
-        .iter()
-        .flat_map(|base| [base.join(format!("{module}.py")), base.join(&module).join("__init__.py")])
-        .collect()
 }
 
 impl Plan {
@@ -32,14 +23,18 @@ impl Plan {
         let given: HashMap<_, _> = parameters.iter().map(|(name, value)| (name, digest(value))).collect();
         let mut known: HashMap<PathBuf, Option<u64>> = HashMap::new();
         let mut content = |path: PathBuf| {
-            *known
-                .entry(path)
-                .or_insert_with_key(|path| std::fs::read(path).ok().map(|bytes| Hash::short(&bytes)))
+            let read = |path: &PathBuf| crate::read_bytes(path, &limits::VALUE_BYTES).ok();
+            *known.entry(path).or_insert_with_key(|path| read(path).map(|bytes| Hash::short(&bytes)))
         };
+        let mut known_code: HashMap<_, Vec<u64>> = HashMap::new();
         for id in 0..self.nodes.len() {
-            let files = self
-                .files_of(id, root, &context)
-                .map(|files| digest(&files.into_iter().map(&mut content).collect::<Vec<_>>()));
+            let code = known_code
+                .entry(self.code_of(id, root))
+                .or_insert_with_key(|(files, folder)| code::code_digest(files.clone(), &[folder, root]));
+            let files =
+                self.files_of(id, root, &context).filter(|files| !files.is_empty() || !code.is_empty());
+            let files =
+                files.map(|files| digest(&(&code, files.into_iter().map(&mut content).collect::<Vec<_>>())));
             // A nested workflow's parameters are its task's inputs, and count there.
             let read =
                 self.nodes[id].reads.start.parameters.iter().filter(|_| self.graph_around(id).0 == ROOT);
@@ -104,13 +99,21 @@ impl Plan {
         ))
     }
 
-    /// A function's module, and the files that inputs name. `None` if there are none, or some are still to be made.
+    /// Where a function's module may be, or the scripts that a command runs; and the folder of its workflow.
+    pub fn code_of(&self, id: NodeId, root: &Path) -> (Vec<PathBuf>, PathBuf) {
+        let folder = root.join(self.folder(id));
+        let files = match self.nodes[id].step() {
+            Some(Step::Function(function)) => code::module_files(&function.module, &[&folder, root]),
+            Some(Step::Shell(shell)) => code::scripts_run_by(shell.command.source(), &folder),
+            _ => Vec::new(),
+        };
+        (files, folder)
+    }
+
+    /// The files that inputs name. `None` if some cannot be told yet.
     fn files_of(&self, id: NodeId, root: &Path, context: &Value) -> Option<Vec<PathBuf>> {
         let (node, folder) = (&self.nodes[id], root.join(self.folder(id)));
         let mut files = Vec::new();
-        if let Some(Step::Function(function)) = node.step() {
-            files.extend(module_files(&function.module, &[&folder, root]));
-        }
         for input in &node.inputs {
             if let Source::File(file) = &input.source
                 && !file.is_made
@@ -123,6 +126,6 @@ impl Plan {
                 );
             }
         }
-        (!files.is_empty()).then_some(files)
+        Some(files)
     }
 }

@@ -105,6 +105,30 @@ impl Node {
             || self.outputs.iter().any(|output| output.has(traits))
     }
 
+    /// Whether it is a step that leaves no files and no other tasks under its path, so that its result may change places.
+    pub fn leaves_only_result(&self) -> bool {
+        self.step().is_some()
+            && self.worktree.is_none()
+            && self.prompt().is_none_or(|prompt| prompt.agency.is_none())
+            && self.outputs.iter().all(|output| output.file.is_none() && !output.has(traits::FILES))
+            && !self.streams()
+    }
+
+    /// Whether it has outputs that a worker delivers, and those need nothing of the step but its result.
+    pub fn delivers_from_result(&self) -> bool {
+        let only_answers = self.prompt().is_some_and(|prompt| prompt.agency.is_none());
+        let needs_more = |output: &Output| {
+            let reads_files = output.has(traits::FILES) && output.of_kind(OutputKind::DatabaseRows).is_none();
+            output.has(traits::OF_PROMPT)
+                || output.of_kind(OutputKind::Stream).is_some()
+                || (output.file.is_some() && output.source.is_none())
+                || (reads_files && !only_answers)
+        };
+        self.worktree.is_none()
+            && !self.outputs.iter().all(Output::is_data)
+            && !self.outputs.iter().any(needs_more)
+    }
+
     /// Whether it has an `on_chunk`.
     pub fn streams(&self) -> bool {
         self.outputs_of_kind(OutputKind::Stream).any(|(_, stream)| stream.get("on_chunk").is_some())

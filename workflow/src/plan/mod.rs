@@ -1,6 +1,7 @@
 //! A checked workflow, with everything that it refers to. This is a stored format.
 
 mod agency;
+pub mod code;
 mod control;
 mod fingerprint;
 mod kinds;
@@ -31,7 +32,6 @@ use wf_proto::{NodeId, Pool, Value};
 pub use self::{
     agency::{Agency, Agent, McpGrant, McpServer, Rights, SPAWN_SESSION, Tool, ToolLevel, tool_name},
     control::{Accumulator, Branch, Graph, Join, Machine, Map, State, Transition},
-    fingerprint::module_files,
     kinds::{Connection, Connections, SecretRef},
     mocks::{Mock, path_matches},
     models::{ModelEntry, Models},

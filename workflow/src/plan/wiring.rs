@@ -109,6 +109,8 @@ pub enum Encoding {
     #[default]
     Text,
     Base64,
+    /// Text, with no mark before the cells of a table that look like formulas.
+    Verbatim,
 }
 
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]

@@ -120,18 +120,33 @@ fn join(
         attribute.iter().flat_map(|path| path.split('.')).try_fold(item, |item, name| item.get_attr(name))
     };
     let texts = list.try_iter()?.map(|item| as_text(&part(item)?)).collect::<Result<Vec<_>, _>>()?;
-    Ok(texts.join(&separator.unwrap_or_default()))
+    let separator = separator.unwrap_or_default();
+    check_size(texts.iter().map(|text| text.len() + separator.len()).sum())?;
+    Ok(texts.join(&separator))
+}
+
+thread_local! {
+    /// The bytes of the values that the template under way has printed.
+    pub static PRINTED: std::cell::Cell<usize> = const { std::cell::Cell::new(0) };
+}
+
+fn check_size(bytes: usize) -> Result<(), Error> {
+    limits::VALUE_BYTES
+        .check(bytes)
+        .map_err(|refusal| Error::new(ErrorKind::InvalidOperation, refusal.message))
 }
 
 fn print(output: &mut Output<'_>, value: &Jinja, is_command: bool) -> Result<(), Error> {
-    let printed = match value.as_str() {
-        Some("") if is_command => output.write_str(empty_marker()),
-        Some(text) => output.write_str(text),
+    let text = match value.as_str() {
+        Some("") if is_command => empty_marker(),
+        Some(text) => text,
         // What `x if false` gives.
-        None if value.is_undefined() => Ok(()),
-        None => output.write_str(&unwrap(value)?.to_json()),
+        None if value.is_undefined() => "",
+        None => &unwrap(value)?.to_json(),
     };
-    printed.map_err(Error::from)
+    PRINTED.set(PRINTED.get() + text.len());
+    check_size(PRINTED.get())?;
+    Ok(output.write_str(text)?)
 }
 
 fn json(value: &Jinja, indent: Option<usize>, options: Kwargs) -> Result<String, Error> {

@@ -148,6 +148,7 @@ impl Template {
         };
         let environment = self.text.get_or_init(compile).as_ref().as_ref();
         let template = environment.map_err(|error| explain(error, &self.source))?.get_template(NAME);
+        jinja::PRINTED.set(0);
         template.and_then(render).map_err(|error| explain(&error, &self.source))
     }
 }

@@ -51,7 +51,8 @@ impl Template {
             let (is_value, Piece::Data(text) | Piece::Code(text)) = (matches!(piece, Piece::Data(_)), piece);
             let is_confined = is_value && !(takes_base && path.is_empty());
             folders.extend(is_confined.then(|| path.rfind('/').map_or(0, |slash| slash + 1)));
-            path += &text;
+            // As people on Windows type it.
+            path += &if is_value { text } else { text.replace('\\', "/") };
         }
         let leaves = |&start: &usize| {
             path[start..].starts_with('/') || crate::normalize(Path::new(&path[start..])).is_none()

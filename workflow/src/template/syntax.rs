@@ -90,7 +90,30 @@ pub fn quote_task_ids(source: &str) -> String {
     output
 }
 
+/// The engine goes one call deeper for each link of a chain of operators or of `elif`, and does not count those.
+fn check_chains(source: &str, is_command: bool) -> Result<(), TemplateError> {
+    use machinery::Token;
+    const MOST_LINKS: usize = 1000;
+    let (mut links, mut branches, syntax) = (0, 0, jinja::environment(is_command).syntax().clone());
+    for (token, _) in machinery::tokenize(source, false, syntax).map_while(Result::ok) {
+        match token {
+            Token::VariableStart | Token::BlockStart | Token::Comma => links = 0,
+            Token::Ident("elif") => branches += 1,
+            _ => links += 1,
+        }
+        if links.max(branches) > MOST_LINKS {
+            return Err(TemplateError {
+                message: format!("this template chains more than {MOST_LINKS} words, operators or `elif`"),
+                help: "use a loop or a mapping".into(),
+                culprit: String::new(),
+            });
+        }
+    }
+    Ok(())
+}
+
 pub fn analyse(source: &str, is_command: bool) -> Result<Analysis, TemplateError> {
+    check_chains(source, is_command)?;
     let environment = jinja::environment(is_command);
     let tree = machinery::parse(source, super::NAME, environment.syntax().clone()).map_err(|error| {
         let at = source.floor_char_boundary(error.range().map_or(0, |range| range.end));

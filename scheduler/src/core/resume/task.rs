@@ -17,6 +17,7 @@ pub fn pending(record: &TaskRecord) -> TaskRecord {
         state: record.state.clone(),
         label: record.label.clone(),
         kept: record.kept.clone(),
+        earlier_result: record.earlier_result.clone(),
         checkpoint: record.checkpoint.clone(),
         calls: record.calls.clone(),
         fingerprint: record.fingerprint,
@@ -134,6 +135,9 @@ impl Walk<'_> {
             let had_effect = is_step && (record.status == TaskStatus::Completed || record.kept.is_some());
             next.generation = if had_effect { self.generation } else { next.generation };
             (next.kept, next.opened, next.fingerprint) = (None, None, Fingerprint::default());
+            if record.fingerprint.gives_other_result(node.fingerprint) {
+                next.earlier_result = None;
+            }
         } else if is_step && !is_redone && record.status.has_ended() {
             next.kept = Some(Box::new(record));
         } else if doubt > Touch::None && next.opened.is_some() {
