@@ -15,7 +15,7 @@ import sys
 import time
 from pathlib import Path
 
-from stack import RELEASE, Cluster, cluster, wait_until
+from stack import RELEASE, Cluster, Process, cluster, wait_until
 
 ITEMS = RUNS = 100_000
 
@@ -42,9 +42,19 @@ def write_project(made: Cluster) -> None:
     (made.project / "rows.jsonl").write_text("".join(f'{{"n": {n}}}\n' for n in range(RUNS)))
 
 
-def milliseconds(port: int, token: str, path: str) -> float:
+def start_server(made: Cluster, *files: str) -> tuple[Process, int]:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    made.env["WF_TOKEN"] = secrets.token_hex()
+    server = made.start("server", *files, "--listen", f"127.0.0.1:{port}")
+    wait_until(lambda: f"127.0.0.1:{port}" in (made.folder / "log").read_text())
+    return server, port
+
+
+def milliseconds(made: Cluster, port: int, path: str) -> float:
     connection, began = http.client.HTTPConnection("127.0.0.1", port), time.perf_counter()
-    connection.request("GET", f"/api/{path}", headers={"Authorization": f"Bearer {token}"})
+    connection.request("GET", f"/api/{path}", headers={"Authorization": f"Bearer {made.env['WF_TOKEN']}"})
     reply = connection.getresponse()
     body = reply.read()
     if reply.status != 200:
@@ -58,27 +68,22 @@ def main() -> None:
     parser.add_argument("--cluster", action="store_true", help="one scheduler and one worker")
     parser.add_argument("--stay", action="store_true", help="leave the server up until Ctrl-C, to try the UI on it")
     args = parser.parse_args()
-    with cluster(args.wf, args.cluster) as made, socket.socket() as probe:
+    with cluster(args.wf, args.cluster) as made:
         write_project(made)
         for role in ("scheduler", "worker") if args.cluster else ():
             made.start(role)
         made.call("run", "row.yaml", "--each", "rows.jsonl")
         for name in ("graph", "map"):
             made.call("run", f"{name}.yaml", "--run-id", name)
-        probe.bind(("127.0.0.1", 0))
-        port, token = probe.getsockname()[1], secrets.token_hex()
-        probe.close()
-        made.env["WF_TOKEN"] = token
-        server = made.start("server", "graph.yaml", "map.yaml", "--listen", f"127.0.0.1:{port}")
-        wait_until(lambda: "Serving" in (made.folder / "log").read_text())
+        server, port = start_server(made, "graph.yaml", "map.yaml")
         of_graph = ["graph", "outline", "task?path=t1999"]
         of_map = ["outline", "items?path=each&from=90000", "items?path=each&failed=true", "task?path=each[99999]"]
         paths = ["runs", "runs?status=failed", "runs?workflow=none", "statistics", "questions", "sessions"]
         for path in [*paths, *(f"runs/graph/{it}" for it in of_graph), *(f"runs/map/{it}" for it in of_map)]:
-            first, *later = (milliseconds(port, token, path) for _ in range(6))
+            first, *later = (milliseconds(made, port, path) for _ in range(6))
             print(f"{path:42} first {first:7.1f} ms, then {statistics.median(later):6.1f} ms", flush=True)
         if args.stay:
-            print(f"http://127.0.0.1:{port}/#token={token}", flush=True)
+            print(f"http://127.0.0.1:{port}/#token={made.env['WF_TOKEN']}", flush=True)
             server.wait()
 
 

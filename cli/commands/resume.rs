@@ -63,7 +63,7 @@ async fn tell_of_stale_tasks(
     submission: &Submission,
     redoes: bool,
 ) -> Result<()> {
-    let stale = client.stale_tasks(run, &submission.plan).await?;
+    let stale = client.stale_tasks(run, submission).await?;
     let more = if stale.len() > MOST_STALE_NAMED { ", …" } else { "" };
     let named = format!("{}{more}", stale[..stale.len().min(MOST_STALE_NAMED)].join(", "));
     let tasks = format!(

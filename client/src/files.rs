@@ -32,6 +32,9 @@ fn is_executable(file: &Path) -> bool {
     file.metadata().is_ok_and(|about| about.permissions().mode() & 0o100 != 0)
 }
 
+/// The files that a process has brought back, each with its checksum and when its run was submitted. A later run may replace them.
+pub(crate) type Brought = HashMap<PathBuf, (Hash, Timestamp)>;
+
 impl Client {
     /// `None` unless the run has a snapshot, and tasks that declare files.
     async fn files_of<'r>(&self, run: &'r Run) -> Result<Option<(RunFiles, &'r Hash)>> {
@@ -57,9 +60,13 @@ impl Client {
 
     /// Writes what it safely can, and says of each other file why not.
     pub async fn bring_back_files(&self, run: &Run) -> Result<Vec<String>> {
+        self.bring_back_over(run, &mut Brought::new()).await
+    }
+
+    pub(crate) async fn bring_back_over(&self, run: &Run, brought: &mut Brought) -> Result<Vec<String>> {
         let mut refusals =
             if run.spec.project.is_in_place() { Vec::new() } else { self.bring_back_branches(run).await? };
-        refusals.extend(self.bring_back_declared(run).await?);
+        refusals.extend(self.bring_back_declared(run, brought).await?);
         if !run.spec.project.is_in_place()
             && self.plans.get(&run.spec.plan).await?.changes_git
             && let Some(root) = home_of(run).filter(|root| root.join(".git").exists())
@@ -69,7 +76,7 @@ impl Client {
         Ok(refusals)
     }
 
-    async fn bring_back_declared(&self, run: &Run) -> Result<Vec<String>> {
+    async fn bring_back_declared(&self, run: &Run, brought: &mut Brought) -> Result<Vec<String>> {
         let mut refusals = Vec::new();
         let Some((files, snapshot)) = self.files_of(run).await? else { return Ok(refusals) };
         let submitted: HashMap<_, _> =
@@ -102,6 +109,13 @@ impl Client {
                     Some("it exists, and this run has not written it")
                 }
                 (Some((_, present)), Some(SnapshotEntry::File { chunks, .. })) if present == *chunks => None,
+                (Some((checksum, _)), _)
+                    if brought
+                        .get(&file.path)
+                        .is_some_and(|(own, at)| *own == checksum && *at < run.spec.created_at) =>
+                {
+                    None
+                }
                 _ if home.is_none() => Some("the run is of another project, or of one that has moved"),
                 // The snapshot has left it out, as it does the results of earlier runs.
                 (_, None) if !self.is_changed_since(&target, run.spec.created_at) => None,
@@ -127,7 +141,14 @@ impl Client {
                     Err(error @ wf_backend::Error::File { .. }) => {
                         refusals.push(format!("{error}; move it away"))
                     }
-                    written => written?,
+                    written => {
+                        written?;
+                        // Only a file that may be replaced is of use there.
+                        brought.extend(
+                            file.overwrites
+                                .then(|| (file.path.clone(), (file.checksum.clone(), run.spec.created_at))),
+                        );
+                    }
                 },
             }
         }

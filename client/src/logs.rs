@@ -71,7 +71,9 @@ impl<'a> LogReader<'a> {
         let Some(chain) = plan.locate(task, &records) else { return Ok(true) };
         let is_known = |path: &str| {
             records.get(path).is_some_and(|record| {
-                record.status == TaskStatus::Completed && (path != task || record.attempts <= attempt)
+                record.status == TaskStatus::Completed
+                    && !record.fell_back
+                    && (path != task || record.attempts <= attempt)
             })
         };
         Ok(chain.iter().any(|&(path, node)| plan.yields_sensitive(node) && !is_known(path)))

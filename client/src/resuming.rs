@@ -1,11 +1,26 @@
 //! Turning what a person asks of a resume into its command.
 
-use wf_proto::{Dollars, Packer, Resume};
+use std::{collections::BTreeSet, path::Path};
+
+use wf_proto::{Dollars, FilesRead, Packer, Resume, TaskRecord};
+use wf_workflow::plan::{Source, digest_of_files};
 
 use crate::{
     Client, Result, Run, Submission,
     submit::{pack_parameters, reloaded},
 };
+
+/// Of what these tasks have read, what is there under `root` with other bytes.
+pub(crate) fn edited_files<'r>(
+    records: impl Iterator<Item = &'r TaskRecord>,
+    root: &Path,
+) -> BTreeSet<FilesRead> {
+    let read: BTreeSet<_> =
+        records.flat_map(|record| &record.kept.as_deref().unwrap_or(record).files_read).collect();
+    let is_edited =
+        |FilesRead(path, digest): &&FilesRead| digest_of_files(root, path).is_some_and(|now| now != *digest);
+    read.into_iter().filter(is_edited).cloned().collect()
+}
 
 impl Run {
     /// Whether such a resume has anything to do.
@@ -34,6 +49,11 @@ impl Client {
         }
         let mut packer = Packer::default();
         if let Some(edited) = edited {
+            let mut inputs = edited.plan.nodes.iter().flat_map(|node| &node.inputs);
+            if request.changed && inputs.any(|input| matches!(input.source, Source::File(_))) {
+                request.edited_files =
+                    edited_files(self.backend.tasks(&run.id).await?.values(), &edited.root);
+            }
             self.take_in_edited_files(run).await?;
             let parameters = pack_parameters(&edited.plan, &edited.rows[0], &mut packer)?;
             request.reload =

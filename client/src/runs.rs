@@ -6,7 +6,7 @@ use wf_workflow::{
     plan::{item_indexes, parent_path},
 };
 
-use crate::{Client, Error, Result, Run};
+use crate::{Client, Error, Result, Run, Submission, resuming::edited_files};
 
 impl Client {
     /// With its sensitive values masked, but for those in its outputs.
@@ -141,14 +141,16 @@ impl Client {
         }
     }
 
-    /// The run's completed tasks that `plan` defines otherwise. What is inside one of them is not listed.
-    pub async fn stale_tasks(&self, run: &Run, plan: &Plan) -> Result<Vec<String>> {
-        let records = self.backend.tasks(&run.id).await?;
+    /// The run's completed tasks that `edited` defines otherwise. What is inside one of them is not listed.
+    pub async fn stale_tasks(&self, run: &Run, edited: &Submission) -> Result<Vec<String>> {
+        let (records, plan) = (self.backend.tasks(&run.id).await?, &edited.plan);
+        let files = edited_files(records.values(), &edited.root);
         let is_stale = |path: &str| {
             let record = records.get(path).filter(|record| record.status == TaskStatus::Completed);
             let node = record.and_then(|_| plan.locate(path, &records)?.pop());
             record.zip(node).is_some_and(|(record, (_, node))| {
                 record.fingerprint.differs_from(plan.nodes[node].fingerprint)
+                    || record.files_read.iter().any(|it| files.contains(it))
             })
         };
         let is_outermost =

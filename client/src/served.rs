@@ -30,6 +30,7 @@ pub struct Served {
     is_checked: AtomicBool,
     /// Its inputs name files of the project, so each run on a cluster needs them as they are then.
     reads_project: bool,
+    brought: Arc<Mutex<crate::files::Brought>>,
 }
 
 impl Served {
@@ -49,6 +50,7 @@ impl Served {
             root: submission.root.clone(),
             spec,
             blobs: (hashes, held_at.into()),
+            brought: Arc::default(),
             is_checked: submission.is_in_place.into(),
             reads_project: snapshot::is_read_by_inputs(&submission.plan),
         })
@@ -102,10 +104,10 @@ impl Served {
 
     /// Brings the files and commits of a run on a cluster into the project, whenever it waits and when it has ended.
     pub(crate) fn see_files_home(&self, id: &RunId) {
-        if self.spec.project.is_in_place() || !(self.plan.has_files || self.plan.changes_git) {
+        if self.spec.project.is_in_place() || !(self.plan.has_files || self.plan.uses_git()) {
             return;
         }
-        let (client, id) = (self.client.clone(), id.clone());
+        let (client, id, brought) = (self.client.clone(), id.clone(), self.brought.clone());
         tokio::spawn(async move {
             let (mut pause, mut brought_at) = (Duration::from_millis(50), None);
             loop {
@@ -116,8 +118,10 @@ impl Served {
                 let (status, reached) = (run.state.status, Some(run.state.progress.completed));
                 if status.has_ended() || (status == RunStatus::Waiting && brought_at != reached) {
                     brought_at = reached;
-                    let refusals =
-                        client.bring_back_files(&run).await.unwrap_or_else(|error| vec![error.to_string()]);
+                    let refusals = client
+                        .bring_back_over(&run, &mut *brought.lock().await)
+                        .await
+                        .unwrap_or_else(|error| vec![error.to_string()]);
                     refusals
                         .iter()
                         .for_each(|refusal| tracing::warn!("run {id}: {refusal}, and run `wf wait {id}`"));

@@ -148,7 +148,8 @@ impl TaskError {
     /// For a task whose output would have been sensitive: what the error quotes of the task may hold that value.
     pub fn withhold(&mut self, log_tail: Option<String>) {
         let whole = format!("{}\n{}", self.message, log_tail.unwrap_or_default());
-        let quotes = matches!(self.code, ErrorCode::Execution | ErrorCode::Validation);
+        let quotes =
+            matches!(self.code, ErrorCode::Execution | ErrorCode::Validation | ErrorCode::InvalidInput);
         if let Some((cause, _)) = self.message.split_once(": ").filter(|_| quotes) {
             self.message = format!("{cause}; the rest may be sensitive, and `wf logs --reveal` shows it");
         }

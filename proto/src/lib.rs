@@ -33,8 +33,8 @@ pub use model::{Budget, Dollars, Model, Provider, Usage};
 pub use packed::{Blob, MOST_DEPTH, Packed, Packer};
 pub use query::Query;
 pub use record::{
-    Archived, Batch, CHUNK_BYTES, Cause, Fingerprint, MapProgress, Opened, PAGE_ITEMS, Pause, Progress,
-    Project, RunSpec, RunState, SealedPage, Skip, Snapshot, SnapshotEntry, Tally, TaskRecord,
+    Archived, Batch, CHUNK_BYTES, Cause, FilesRead, Fingerprint, MapProgress, Opened, PAGE_ITEMS, Pause,
+    Progress, Project, RunSpec, RunState, SealedPage, Skip, Snapshot, SnapshotEntry, Tally, TaskRecord,
 };
 pub use status::{RunStatus, TaskStatus};
 pub use time::{Timestamp, format_duration};

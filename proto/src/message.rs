@@ -170,6 +170,8 @@ pub struct Report {
     pub is_cached: bool,
     #[serde(default, skip_serializing_if = "is_default")]
     pub skips: Vec<Skip>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub files_read: Vec<crate::FilesRead>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -193,6 +195,9 @@ pub struct Resume {
     pub reload: Option<RunSpec>,
     /// Redo the finished tasks that have changed, and those whose inputs then change.
     pub changed: bool,
+    /// With `changed`, those that no longer hold.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub edited_files: std::collections::BTreeSet<crate::FilesRead>,
     /// Redo the failures that were handled, and those tasks whose inputs then change.
     pub all_failed: bool,
     /// The sender has already run [`Phase::Check`].

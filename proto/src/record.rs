@@ -300,6 +300,8 @@ pub struct TaskRecord {
     /// How the task had ended before a resume put it in doubt. If its basis turns out the same, that stands.
     #[serde(skip_serializing_if = "is_default")]
     pub kept: Option<Box<TaskRecord>>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub files_read: Vec<FilesRead>,
     /// Only its outputs were edited, and a worker is to deliver them from this.
     #[serde(skip_serializing_if = "is_default")]
     pub earlier_result: Option<Packed>,
@@ -426,6 +428,11 @@ pub struct SealedPage {
 /// Digests of a task's definition, of the files that it names if they were there at submit, and of its declared outputs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Fingerprint(pub u64, pub Option<u64>, pub u64);
+
+/// What a `file` input has read whose path is known only once its task runs, and so is in no [`Fingerprint`]: that path
+/// or glob from the project's root, and a digest of the files.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct FilesRead(pub String, pub u64);
 
 impl Fingerprint {
     /// False for a task that has never started, which has none.

@@ -176,6 +176,7 @@ async fn a_delivery_is_claimed_and_finished_once(backend: Backend, _: Arc<dyn Qu
     let claim = |token: usize, claim| backend.claiming(&run, &tokens[token], claim);
     let finish = |token: usize, claim| {
         let report = Report {
+            files_read: Vec::new(),
             is_cached: false,
             skips: Vec::new(),
             label: None,

@@ -257,7 +257,7 @@ mod settled_before_the_task_runs {
             tasks:
               - id: each
                 iterator: {over: parameters.names}
-                task: {shell: note made, outputs: {it: {type: file, source: $, path: "{{ item | slug }}.json"}}}
+                task: {shell: "note made; test ! -e $SCRATCH/broken", outputs: {it: {type: file, source: $, path: "{{ item | slug }}.json"}}}
         "#,
         );
         sandbox
@@ -265,7 +265,10 @@ mod settled_before_the_task_runs {
             .exits(1)
             .says("is also the file of `each[");
         assert_eq!(sandbox.noted(), "made");
-        for names in [r#"names=["x", "y"]"#, r#"names=["y", "x"]"#] {
+        sandbox.open_gate("broken");
+        sandbox.wf(&["resume", "--changed", "-p", r#"names=["x", "y"]"#]).exits(1);
+        std::fs::remove_file(sandbox.scratch("broken")).unwrap();
+        for names in [r#"names=["z", "x", "y"]"#, r#"names=["y", "x"]"#] {
             sandbox.wf(&["resume", "--changed", "-p", names]).exits(0);
         }
     }

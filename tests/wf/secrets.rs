@@ -47,6 +47,8 @@ fn a_failure_shows_nothing_that_would_have_been_a_sensitive_output(sandbox: Sand
             shell: note a; test -e $SCRATCH/mended && echo good-$((6 * 7)) && echo done >&2 && exit; echo out-$((6 * 7)); echo busy-$((6 * 7)) >&2; false
             retry: {max_attempts: 2, initial_delay: 1ms, retry_on: [{error_pattern: busy-4}]}
             outputs: {made: {source: $.stdout, sensitive: true}}
+          - {id: c, shell: "echo c-$((6 * 7))", on_error: {strategy: fallback, fallback_task: d}, outputs: {n: {source: $number($.stdout), sensitive: true}}}
+          - {id: d, inputs: {n: 987654}}
           - {id: b, function: "steps:make", on_error: continue, outputs: {made: {source: $, sensitive: true}}}
     "#,
     );

@@ -51,6 +51,7 @@ pub struct Yield {
     pub label: Option<String>,
     pub files: Vec<OutputFile>,
     pub skips: Vec<Skip>,
+    pub files_read: Vec<wf_proto::FilesRead>,
     /// Written with the report.
     pub also: Txn,
     /// Nothing in the workflow is sensitive.
@@ -129,6 +130,7 @@ impl Session {
             usage: left.usage,
             is_cached: left.is_cached,
             skips: left.skips,
+            files_read: left.files_read,
         };
         let is_step = claimed.delivery.as_ref().is_ok_and(|delivery| delivery.phase == Phase::Execute);
         let announced = (is_step

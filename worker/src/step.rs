@@ -85,6 +85,7 @@ impl Attempt<'_> {
             Box::pin(self.refresh_stale()).await;
             return Ok(self.node.evaluate_in(phase, self.context.clone(), &mut left.packer)?);
         };
+        left.files_read = self.plan.files_read(id, &self.place.work, &self.context.root());
         left.label = self.node.label(&self.context).map(|label| self.log.mask().text(&label));
         if changeset.is_none() && self.node.outputs.iter().any(|output| output.file.is_some()) {
             Box::pin(self.reserve_files()).await?;

@@ -180,14 +180,14 @@ impl Run {
 
     pub(super) fn on_report(
         &mut self,
-        Report { token, outcome, started_at, label, usage, is_cached, skips }: Report,
+        Report { token, outcome, started_at, label, usage, is_cached, skips, files_read }: Report,
     ) {
         let Some(key) = self.count_usage(&token, usage) else { return };
         self.withdraw_delivery(key);
         let record = &mut self.tasks[key].record;
         if record.status == TaskStatus::Ready && record.notice.is_none() {
             record.started_at.get_or_insert(started_at);
-            (record.label, record.skips) = (label, skips);
+            (record.label, record.skips, record.files_read) = (label, skips, files_read);
             record.is_cached = is_cached && record.usage.calls == 0;
             record.earlier_result.take_if(|_| matches!(outcome, Outcome::Completed { .. }));
         }

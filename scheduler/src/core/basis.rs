@@ -72,7 +72,7 @@ impl Run {
                 record.kept.take_if(|kept| kept.status == TaskStatus::Completed && !kept.fell_back)
             {
                 // Whatever takes this place is other work.
-                record.generation = self.random.u32(1..);
+                (record.generation, record.usage) = (self.random.u32(1..), Default::default());
                 loose.entry(kept.basis).or_default().push_back(kept);
             }
         };
@@ -107,6 +107,10 @@ impl Run {
         let redelivers = self.node(key).delivers_from_result();
         let record = &mut self.tasks[key].record;
         record.earlier_result.take_if(|_| record.basis != basis);
+        // An item that had not finished has given its place to another.
+        if record.item.is_some() && record.kept.is_none() && ![0, basis].contains(&record.basis) {
+            (record.generation, record.checkpoint) = (self.random.u32(1..), None);
+        }
         (record.basis, record.fingerprint) = (basis, fingerprint);
         match record.kept.take() {
             Some(kept)

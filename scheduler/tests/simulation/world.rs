@@ -276,6 +276,7 @@ impl World {
 
     fn deliver(&mut self, (Dispatch { token, delivery, .. }, plan): (Dispatch, Arc<Plan>)) -> Event {
         let report = |outcome| Report {
+            files_read: Vec::new(),
             token: token.clone(),
             outcome,
             started_at: Timestamp(0),

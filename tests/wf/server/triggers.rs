@@ -10,6 +10,7 @@ in_both_modes!(
     a_webhook_needs_its_signature_and_runs_once,
     events_and_signals_start_runs_but_no_endless_ones,
     a_run_sees_the_project_as_it_is_and_its_files_come_home,
+    a_later_run_replaces_the_file_of_one_that_it_overlaps,
     a_changed_file_starts_a_run_that_sees_it,
     an_ignored_file_that_comes_while_the_workflow_is_broken_gets_its_run,
     run_watch_redoes_only_what_has_changed,
@@ -42,6 +43,23 @@ fn a_run_sees_the_project_as_it_is_and_its_files_come_home(sandbox: Sandbox) {
     wait_until("the first is there to approve", || report() == "old" && api.get("questions") != json!([]));
     sandbox.file("data", "new").wf(&["approve", "last"]).exits(0);
     wait_until("the second has replaced it", || report() == "new");
+}
+
+fn a_later_run_replaces_the_file_of_one_that_it_overlaps(sandbox: Sandbox) {
+    let flow = r#"
+        parameters: {n: string}
+        tasks: [{id: a, shell: "gate {{ parameters.n }}; echo {{ parameters.n }}", outputs: {page: {type: file, source: $.stdout, path: last.txt, overwrite: true}}}]
+    "#;
+    let api = Api::serve(&sandbox, flow);
+    for n in ["first", "second"] {
+        api.post("runs", json!({"workflow": "flow", "params": {"n": n}}));
+    }
+    for n in ["first", "second"] {
+        sandbox.open_gate(n);
+        wait_until(n, || {
+            std::fs::read_to_string(sandbox.project().join("last.txt")).is_ok_and(|text| text == n)
+        });
+    }
 }
 
 fn a_tick_starts_one_run_and_one_that_overlaps_is_skipped(sandbox: Sandbox) {

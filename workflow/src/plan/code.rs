@@ -20,17 +20,36 @@ pub fn module_files(module: &str, bases: &[&Path]) -> Vec<PathBuf> {
         .collect()
 }
 
-/// The files that a command runs as scripts, as in `./build` or `python3 -u tools/report.py`.
-pub(super) fn scripts_run_by(command: &str, folder: &Path) -> Vec<PathBuf> {
-    let starts = pattern!(
-        r#"(?m)(?:^|[;|&(])[ \t]*(?:(?:bash|sh|source|\.|python[0-9.]*|node|ruby|perl|Rscript)[ \t]+(?:-[A-Za-z]+[ \t]+)*)?["']?([A-Za-z0-9_-]*[./][A-Za-z0-9_./-]+)"#
-    );
-    let named = command.contains(['.', '/']).then(|| starts.captures_iter(command)).into_iter().flatten();
-    named
-        .filter(|found| !found[1].starts_with('/'))
-        .map(|found| folder.join(&found[1]))
-        .filter(|file| is_code(file))
-        .collect()
+/// The files that a command runs, as in `./build`, `cd tools && timeout 9 python3 -u report.py` or `python3 -m report`.
+pub(super) fn scripts_run_by(command: &str, mut folder: PathBuf) -> Vec<PathBuf> {
+    const INTERPRETERS: [&str; 8] = ["bash", "sh", "source", ".", "node", "ruby", "perl", "Rscript"];
+    let is_interpreter = |word: &&str| {
+        let name = word.rsplit('/').next().unwrap_or_default();
+        INTERPRETERS.contains(&name) || name.starts_with("python")
+    };
+    let mut found = Vec::new();
+    for simple in command.split([';', '|', '&', '(', ')', '\n']) {
+        let words: Vec<&str> =
+            simple.split_whitespace().map(|word| word.trim_matches(['"', '\'', '<'])).collect();
+        let arguments = words.iter().position(is_interpreter).map_or(&[][..], |at| &words[at + 1..]);
+        if let ["cd", inside] = words[..] {
+            folder.push(inside);
+        } else if let Some(["-m", module]) = arguments.windows(2).find(|pair| pair[0] == "-m") {
+            found.extend(
+                [module.to_string(), format!("{module}.__main__")]
+                    .iter()
+                    .flat_map(|name| module_files(name, &[&folder])),
+            );
+        } else {
+            let named = words
+                .iter()
+                .take(1)
+                .chain(arguments)
+                .filter(|word| word.contains(['.', '/']) && !word.starts_with('/'));
+            found.extend(named.map(|word| folder.join(word)).find(|file| is_code(file)));
+        }
+    }
+    found
 }
 
 /// Digests of the scripts that `words` name, from `folder`.

@@ -8,7 +8,7 @@ use std::{
 };
 
 use serde::Serialize;
-use wf_proto::{Fingerprint, Hash, NodeId, Object, Value, codec, limits};
+use wf_proto::{FilesRead, Fingerprint, Hash, NodeId, Object, Value, codec, limits};
 
 use super::{Body, Plan, ROOT, Source, Step, code};
 use crate::matching_files;
@@ -17,15 +17,37 @@ fn digest(parts: &impl Serialize) -> u64 {
     Hash::short(&codec::encode(parts))
 }
 
+/// Of the files that `path` names, from `root`. `None` if there are none.
+pub fn digest_of_files(root: &Path, path: &str) -> Option<u64> {
+    let files = matching_files(root, path).ok()?;
+    Some(digest(&Vec::from_iter(files.iter().map(|file| digest_of_file(&root.join(file))))))
+}
+
+fn digest_of_file(file: &Path) -> Option<u64> {
+    crate::read_bytes(file, &limits::VALUE_BYTES).ok().map(|bytes| Hash::short(&bytes))
+}
+
 impl Plan {
+    /// For a task that is about to run with `context`.
+    pub fn files_read(&self, id: NodeId, root: &Path, context: &Value) -> Vec<FilesRead> {
+        let node = &self.nodes[id];
+        let is_told = node
+            .inputs
+            .iter()
+            .all(|input| !matches!(&input.source, Source::File(file) if file.path.fixed().is_none()));
+        let files = node.inputs.iter().filter_map(|input| match &input.source {
+            Source::File(file) if !file.is_made && !is_told => file.path.source_path(context).ok(),
+            _ => None,
+        });
+        let paths = files.map(|path| self.folder(id).join(path).to_string_lossy().into_owned());
+        paths.filter_map(|path| digest_of_files(root, &path).map(|digest| FilesRead(path, digest))).collect()
+    }
+
     pub fn take_fingerprints(&mut self, root: &Path, parameters: &Object) {
         let context = Value::object([("parameters", parameters.clone().into())]);
         let given: HashMap<_, _> = parameters.iter().map(|(name, value)| (name, digest(value))).collect();
         let mut known: HashMap<PathBuf, Option<u64>> = HashMap::new();
-        let mut content = |path: PathBuf| {
-            let read = |path: &PathBuf| crate::read_bytes(path, &limits::VALUE_BYTES).ok();
-            *known.entry(path).or_insert_with_key(|path| read(path).map(|bytes| Hash::short(&bytes)))
-        };
+        let mut content = |path: PathBuf| *known.entry(path).or_insert_with_key(|path| digest_of_file(path));
         let mut known_code: HashMap<_, Vec<u64>> = HashMap::new();
         for id in 0..self.nodes.len() {
             let code = known_code
@@ -104,13 +126,16 @@ impl Plan {
         let folder = root.join(self.folder(id));
         let files = match self.nodes[id].step() {
             Some(Step::Function(function)) => code::module_files(&function.module, &[&folder, root]),
-            Some(Step::Shell(shell)) => code::scripts_run_by(shell.command.source(), &folder),
+            Some(Step::Shell(shell)) => {
+                let inside = shell.working_dir.as_ref().and_then(|own| own.fixed()?.as_str());
+                code::scripts_run_by(shell.command.source(), folder.join(inside.unwrap_or_default()))
+            }
             _ => Vec::new(),
         };
         (files, folder)
     }
 
-    /// The files that inputs name. `None` if some cannot be told yet.
+    /// The files that inputs name. `None` if some are still to be made.
     fn files_of(&self, id: NodeId, root: &Path, context: &Value) -> Option<Vec<PathBuf>> {
         let (node, folder) = (&self.nodes[id], root.join(self.folder(id)));
         let mut files = Vec::new();
@@ -118,12 +143,9 @@ impl Plan {
             if let Source::File(file) = &input.source
                 && !file.is_made
             {
-                files.extend(
-                    matching_files(&folder, &file.path.source_path(context).ok()?)
-                        .ok()?
-                        .into_iter()
-                        .map(|name| folder.join(name)),
-                );
+                // One that is known only later is among its task's `files_read`.
+                let Ok(path) = file.path.source_path(context) else { continue };
+                files.extend(matching_files(&folder, &path).ok()?.into_iter().map(|name| folder.join(name)));
             }
         }
         Some(files)

@@ -105,9 +105,10 @@ impl Node {
             || self.outputs.iter().any(|output| output.has(traits))
     }
 
-    /// Whether it is a step that leaves no files and no other tasks under its path, so that its result may change places.
+    /// Whether it is a step that leaves no files and no other tasks under its path, and does not read that path, so that its result may change places.
     pub fn leaves_only_result(&self) -> bool {
         self.step().is_some()
+            && !self.reads.start.current
             && self.worktree.is_none()
             && self.prompt().is_none_or(|prompt| prompt.agency.is_none())
             && self.outputs.iter().all(|output| output.file.is_none() && !output.has(traits::FILES))

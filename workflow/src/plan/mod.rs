@@ -32,6 +32,7 @@ use wf_proto::{NodeId, Pool, Value};
 pub use self::{
     agency::{Agency, Agent, McpGrant, McpServer, Rights, SPAWN_SESSION, Tool, ToolLevel, tool_name},
     control::{Accumulator, Branch, Graph, Join, Machine, Map, State, Transition},
+    fingerprint::digest_of_files,
     kinds::{Connection, Connections, SecretRef},
     mocks::{Mock, path_matches},
     models::{ModelEntry, Models},

@@ -115,7 +115,10 @@ impl Walk<'_> {
         let earlier =
             record.kept.as_ref().filter(|_| has_result).map_or(record.fingerprint, |kept| kept.fingerprint);
         let counts = if has_result {
-            self.request.changed && earlier.gives_other_result(node.fingerprint)
+            let mut read = record.kept.as_deref().unwrap_or(record).files_read.iter();
+            self.request.changed
+                && (earlier.gives_other_result(node.fingerprint)
+                    || read.any(|it| self.request.edited_files.contains(it)))
         } else {
             earlier.differs_from(node.fingerprint)
         };
