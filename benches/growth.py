@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from model_server import ModelServer
-from server import milliseconds, start_server
 from stack import RELEASE, Cluster, cluster
+
+from server import milliseconds, start_server
 
 Json = dict[str, Any]
 ROWS = {"rows": {"parameter": "rows"}}

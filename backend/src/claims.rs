@@ -75,7 +75,10 @@ impl Backend {
         let deliveries = layout::deliveries(run);
         let mut txn = self.while_held(&deliveries, &report.token, claim, vec![encode(Some(claim))]);
         txn.delete(&deliveries, report.token.as_str());
-        txn.append(&layout::inbox(&self.partition(run)), &Inbound::Report { run: run.clone(), report });
+        txn.append(
+            &layout::inbox(&self.partition(run)),
+            &Inbound::Report { run: run.clone(), report: report.into() },
+        );
         txn
     }
 

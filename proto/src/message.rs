@@ -227,7 +227,7 @@ pub enum Inbound {
     },
     Report {
         run: RunId,
-        report: Report,
+        report: Box<Report>,
     },
     /// The task at this path may have its turn in a merge queue.
     Wake {

@@ -41,7 +41,7 @@ impl Driver {
         for Entry { log, cursor, bytes } in entries {
             match codec::decode(&bytes) {
                 Ok(Inbound::Report { run, report }) => {
-                    self.runs.apply(&run, Event::Reported(report), self.env.backend.store.now())
+                    self.runs.apply(&run, Event::Reported(*report), self.env.backend.store.now())
                 }
                 Ok(Inbound::Wake { run, task }) => {
                     self.runs.apply(&run, Event::News(Some(task)), self.env.backend.store.now())
