@@ -19,7 +19,6 @@ impl Exit {
         match error {
             Error::Invalid(_)
             | Error::Usage(_)
-            | Error::Taken(_)
             | Error::Conflict(_)
             | Error::Backend(wf_backend::Error::BadUrl(..) | wf_backend::Error::OtherBucket(_)) => {
                 Self::Invalid

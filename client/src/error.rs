@@ -12,9 +12,7 @@ pub enum Error {
     /// A setting, a run's name, or something else that the user asked for.
     #[error("{0}")]
     Usage(String),
-    #[error("run {0} exists, with another workflow or other parameters; a new run needs a new id")]
-    Taken(wf_proto::RunId),
-    /// The request is in order, but comes too late or too early.
+    /// The request is in order, but does not go with what is stored.
     #[error("{0}")]
     Conflict(String),
     #[error("run {0} has been pruned meanwhile")]

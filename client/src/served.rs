@@ -13,7 +13,7 @@ use wf_backend::{HELD_FOR, Txn};
 use wf_proto::{
     Cause, Hash, Object, Packed, Packer, Project, RunId, RunSpec, RunStatus, Snapshot, Timestamp,
 };
-use wf_workflow::Plan;
+use wf_workflow::{Plan, plan::Input};
 
 use crate::{Client, Error, Result, Submission, snapshot, submit::pack_parameters};
 
@@ -52,7 +52,12 @@ impl Served {
             blobs: (hashes, held_at.into()),
             brought: Arc::default(),
             is_checked: submission.is_in_place.into(),
-            reads_project: snapshot::is_read_by_inputs(&submission.plan),
+            reads_project: submission
+                .plan
+                .nodes
+                .iter()
+                .flat_map(|node| &node.inputs)
+                .any(Input::reads_project),
         })
     }
 
@@ -143,7 +148,9 @@ impl Served {
             Some((spec, _)) if spec.workflow == self.spec.workflow && spec.parameters == parameters => {
                 Ok(false)
             }
-            _ => Err(Error::Taken(id.clone())),
+            _ => Err(Error::Conflict(format!(
+                "run {id} exists, with another workflow or other parameters; a new run needs a new id"
+            ))),
         }
     }
 

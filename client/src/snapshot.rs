@@ -12,7 +12,7 @@ use wf_backend::{Backend, files::holds_secrets};
 use wf_proto::{Blob, CHUNK_BYTES, NodeId, Object, Snapshot, SnapshotEntry, Value, codec, limits};
 use wf_workflow::{
     Plan, Template,
-    kinds::{Setting, traits},
+    kinds::Setting,
     library::thoughts,
     matching_files, normalize,
     plan::{Connection, Input, ROOT, Source},
@@ -115,11 +115,6 @@ pub async fn take(backend: &Backend, root: &Path, plan: &Plan, rows: &[Object]) 
     }
     backend.upload(pending).await?;
     Ok(Blob::new(codec::encode(&Snapshot(entries.into_iter().collect()))))
-}
-
-pub fn is_read_by_inputs(plan: &Plan) -> bool {
-    let reads = |input: &Input| matches!(input.source, Source::File(_)) || input.has(traits::FILES);
-    plan.nodes.iter().flat_map(|node| &node.inputs).flat_map(Input::and_inner).any(reads)
 }
 
 /// Patterns that cannot be read would leave out nothing, and say nothing.

@@ -34,17 +34,11 @@ pub fn provider_keys() -> impl Iterator<Item = (String, String)> {
 pub fn credentials() -> impl Iterator<Item = String> {
     const ENDINGS: [&str; 7] =
         ["_TOKEN", "_SECRET", "_SECRET_KEY", "_PRIVATE_KEY", "PASSWORD", "_CREDENTIALS", "_WEBHOOK_URL"];
-    let has_password = |value: &str| {
-        let authority = value.split_once("://").and_then(|(_, rest)| rest.split('/').next());
-        authority
-            .and_then(|authority| authority.rsplit_once('@'))
-            .is_some_and(|(login, _)| login.contains(':'))
-    };
     // A path only says where they are.
     let is_named =
         |name: &str, value: &str| ENDINGS.iter().any(|end| name.ends_with(end)) && !value.starts_with('/');
     all_set()
-        .filter(move |(name, value)| is_named(name, value) || has_password(value))
+        .filter(move |(name, value)| is_named(name, value) || crate::mask::password_in(value).is_some())
         .map(|(_, value)| value)
 }
 

@@ -32,12 +32,16 @@ fn looks_like_key(text: &str) -> bool {
     text.len() >= 16 || (text.len() >= 8 && has_marks)
 }
 
+pub(crate) fn password_in(url: &str) -> Option<&str> {
+    let authority = url.split_once("://")?.1.split('/').next()?;
+    Some(authority.rsplit_once('@')?.0.split_once(':')?.1)
+}
+
 /// What a server or a driver may quote of a URL that is a secret: its password, or the path of a webhook.
 fn key_in(url: &str) -> Option<&str> {
     let (scheme, rest) = url.split_once("://")?;
-    let (authority, path) = rest.split_once('/').unwrap_or((rest, ""));
-    let password = authority.rsplit_once('@').and_then(|(login, _)| Some(login.split_once(':')?.1));
-    password.or(scheme.starts_with("http").then_some(path)).filter(|key| looks_like_key(key))
+    let path = rest.split_once('/').map_or("", |(_, path)| path);
+    password_in(url).or(scheme.starts_with("http").then_some(path)).filter(|key| looks_like_key(key))
 }
 
 #[derive(Debug, Default)]

@@ -44,7 +44,7 @@ impl From<Error> for Refusal {
         let status = match &error {
             Error::Invalid(_) | Error::Usage(_) => StatusCode::BAD_REQUEST,
             Error::Pruned(_) => StatusCode::NOT_FOUND,
-            Error::Taken(_) | Error::Conflict(_) => StatusCode::CONFLICT,
+            Error::Conflict(_) => StatusCode::CONFLICT,
             Error::Backend(error) if error.is_transient() => StatusCode::SERVICE_UNAVAILABLE,
             Error::Backend(_) | Error::Output(_) => StatusCode::INTERNAL_SERVER_ERROR,
         };

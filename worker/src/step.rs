@@ -4,10 +4,7 @@ use std::path::Path;
 
 use wf_backend::merges::Held;
 use wf_proto::{ErrorCode, Mask, Outcome, Phase, TaskError, Value};
-use wf_workflow::{
-    kinds::traits,
-    plan::{Input, Mock, Source, Step},
-};
+use wf_workflow::plan::{Input, Mock, Step};
 
 use crate::{
     attempt::{Attempt, stopped},
@@ -85,7 +82,7 @@ impl Attempt<'_> {
             Box::pin(self.refresh_stale()).await;
             return Ok(self.node.evaluate_in(phase, self.context.clone(), &mut left.packer)?);
         };
-        left.files_read = self.plan.files_read(id, &self.place.work, &self.context.root());
+        left.files_read = self.plan.files_read(id, &self.place.work, &self.context);
         left.label = self.node.label(&self.context).map(|label| self.log.mask().text(&label));
         if changeset.is_none() && self.node.outputs.iter().any(|output| output.file.is_some()) {
             Box::pin(self.reserve_files()).await?;
@@ -105,11 +102,7 @@ impl Attempt<'_> {
         if !has_own && self.plan.repository.is_some() && self.place.work != Path::new("") {
             self.enter_callers_tree().await?;
         }
-        let reads_project =
-            |input: &Input| matches!(input.source, Source::File(_)) || input.has(traits::FILES);
-        if self.place.is_copy()
-            && (!has_own || self.node.inputs.iter().flat_map(Input::and_inner).any(reads_project))
-        {
+        if self.place.is_copy() && (!has_own || self.node.inputs.iter().any(Input::reads_project)) {
             let _alone = self.worker.editing.lock().await;
             self.catch_up_branches().await?;
             self.catch_up_git().await?;

@@ -11,7 +11,7 @@ use serde::Serialize;
 use wf_proto::{FilesRead, Fingerprint, Hash, NodeId, Object, Value, codec, limits};
 
 use super::{Body, Plan, ROOT, Source, Step, code};
-use crate::matching_files;
+use crate::{Context, matching_files};
 
 fn digest(parts: &impl Serialize) -> u64 {
     Hash::short(&codec::encode(parts))
@@ -29,16 +29,17 @@ fn digest_of_file(file: &Path) -> Option<u64> {
 
 impl Plan {
     /// For a task that is about to run with `context`.
-    pub fn files_read(&self, id: NodeId, root: &Path, context: &Value) -> Vec<FilesRead> {
-        let node = &self.nodes[id];
-        let is_told = node
-            .inputs
-            .iter()
-            .all(|input| !matches!(&input.source, Source::File(file) if file.path.fixed().is_none()));
-        let files = node.inputs.iter().filter_map(|input| match &input.source {
-            Source::File(file) if !file.is_made && !is_told => file.path.source_path(context).ok(),
+    pub fn files_read(&self, id: NodeId, root: &Path, context: &Context) -> Vec<FilesRead> {
+        let sources = self.nodes[id].inputs.iter().filter_map(|input| match &input.source {
+            Source::File(file) => Some(file),
             _ => None,
         });
+        if sources.clone().all(|file| file.path.fixed().is_some()) {
+            return Vec::new();
+        }
+        let context = context.root();
+        let files =
+            sources.filter(|file| !file.is_made).filter_map(|file| file.path.source_path(&context).ok());
         let paths = files.map(|path| self.folder(id).join(path).to_string_lossy().into_owned());
         paths.filter_map(|path| digest_of_files(root, &path).map(|digest| FilesRead(path, digest))).collect()
     }

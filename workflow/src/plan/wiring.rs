@@ -186,6 +186,12 @@ impl Input {
     pub fn has(&self, traits: u16) -> bool {
         self.and_inner().filter_map(Self::kind).any(|used| used.kind.has(traits))
     }
+
+    /// Whether it, or an input inside it, reads the project's files.
+    pub fn reads_project(&self) -> bool {
+        self.and_inner().any(|input| matches!(input.source, Source::File(_)))
+            || self.has(crate::kinds::traits::FILES)
+    }
 }
 
 impl Output {
